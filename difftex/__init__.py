@@ -1,6 +1,6 @@
 """Differentiable texture sampling for JAX.
 
-The names in `__all__`, here and in `compat`, `fitting` and `scene`, are the public API.
+The names in `__all__`, here and in the subpackages of `_SUBPACKAGES`, are the public API.
 """
 
 from importlib import import_module
@@ -39,7 +39,7 @@ __all__ = [
 
 
 # Loaded on first use, so that `import difftex` does not pay for optax or trimesh.
-_SUBPACKAGES = ["compat", "fitting", "scene"]
+_SUBPACKAGES = ["compat", "fitting", "procedural", "scene", "streaming", "surface"]
 
 
 def __dir__() -> list[str]:

@@ -1,0 +1,1 @@
+"""Noise, solid textures and waves."""

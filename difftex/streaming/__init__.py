@@ -1,0 +1,1 @@
+"""Textures larger than memory."""

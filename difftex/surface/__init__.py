@@ -1,0 +1,1 @@
+"""Bump, normal and displacement mapping."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
@@ -30,6 +32,17 @@ def over_kernel(
 ) -> T:
     """Fold `visit` over the taps of one probe on a whole `level`."""
     first_texel, sizes = locate_level(uv, level, plan)
+
+    def visit_texel(total: T, along: Sequence[tuple[Array, Array]], near: bool) -> T:
+        return visit(total, tap_at(first_texel, along, sizes, plan, near))
+
+    return over_support(visit_texel, total, uv, sizes, plan)
+
+
+def over_support(
+    visit: Callable[..., T], total: T, uv: list[Array], sizes: list[Array], plan: Plan
+) -> T:
+    """Fold `visit(total, along, near)` over the kernel's texels, as `wrap_texel` takes them."""
     kernel, axes = KERNELS[plan.kernel], []
     for coordinate, size, wrap in zip(uv, sizes, plan.wrap, strict=False):
         if plan.in_texels:
@@ -37,18 +50,17 @@ def over_kernel(
         else:
             first, fraction = support(plan.kernel, to_texels(coordinate, size, wrap))
         axes.append([(first + i, weight) for i, weight in enumerate(kernel.weights(fraction))])
+    return over_product(partial(visit, near=kernel.width <= 2), total, axes)
 
-    def visit_texel(total: T, along: Sequence[tuple[Array, Array]]) -> T:
-        return visit(total, tap_at(first_texel, along, sizes, plan, near=kernel.width <= 2))
 
-    return over_product(visit_texel, total, axes)
+def level_sizes(level: Array, plan: Plan) -> list[Array]:
+    return [jnp.maximum(size >> level, 1) for size in plan.sizes]
 
 
 def locate_level(uv: list[Array], level: Array, plan: Plan) -> tuple[Array, list[Array]]:
     """The first texel of a whole `level`, or of its layer in an array, and its size by axis."""
     offsets = jnp.asarray(level_offsets(plan.level_shapes), jnp.int32)
-    first_texel = offsets.at[level].get(mode="clip")
-    sizes = [jnp.maximum(size >> level, 1) for size in plan.sizes]
+    first_texel, sizes = offsets.at[level].get(mode="clip"), level_sizes(level, plan)
     if plan.kind == "array":
         layer = jnp.clip(jnp.floor(uv[2] + 0.5), 0, plan.level_shapes[0][0] - 1)
         first_texel += layer.astype(jnp.int32) * sizes[0] * sizes[1]
@@ -73,12 +85,23 @@ def tap_at(
     plan: Plan,
     near: bool,
 ) -> Tap:
-    """The tap with an (index, weight) on each axis. `near` is as for `_wrap`."""
-    tap = Tap(jnp.int32(0), jnp.ones((), along[0][1].dtype), jnp.asarray(True))
-    for (index, weight), size, wrap in reversed(list(zip(along, sizes, plan.wrap, strict=True))):
-        inside = tap.inside & (index >= 0) & (index < size) if wrap == "border" else tap.inside
-        tap = Tap(tap.texel * size + _wrap(index, size, wrap, near), tap.weight * weight, inside)
-    return tap._replace(texel=first_texel + tap.texel)
+    """`wrap_texel`, as a tap on the level that starts at `first_texel`."""
+    (*position, texel), weight, inside = wrap_texel(along, sizes, plan, near)
+    for index, size in reversed(list(zip(position, sizes, strict=False))):
+        texel = texel * size + index
+    return Tap(first_texel + texel, weight, inside)
+
+
+def wrap_texel(
+    along: Sequence[tuple[Array, Array]], sizes: list[Array], plan: Plan, near: bool
+) -> tuple[list[Array], Array, Array]:
+    """From an (index, weight) on each axis: a texel's position, its weight, and if it is inside."""
+    position, inside = [], jnp.asarray(True)
+    for (index, _), size, wrap in zip(along, sizes, plan.wrap, strict=True):
+        position.append(_wrap(index, size, wrap, near))
+        if wrap == "border":
+            inside &= (index >= 0) & (index < size)
+    return position, reduce(operator.mul, [weight for _, weight in reversed(along)]), inside
 
 
 def _wrap(index: Array, size: Array, wrap: str, near: bool) -> Array:

@@ -16,8 +16,9 @@ from difftex.sampling.numerics import working_dtype
 from difftex.sampling.planning import jacobian, magnifying, make_plan, make_probes, screen
 from difftex.sampling.probes import Plan
 from difftex.sampling.sampler import Sampler
+from difftex.sampling.streamed import Sampled, StreamedTexture, as_sampled, page_table
 from difftex.sampling.taps import cells_used, over_taps
-from difftex.sampling.texture import Texture, as_texture
+from difftex.sampling.texture import Texture
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
@@ -46,7 +47,7 @@ class Footprint:
 
 
 def footprint(
-    texture: Texture | Float[ArrayLike, "H W C"],
+    texture: Texture | StreamedTexture | Float[ArrayLike, "H W C"],
     uv: Float[ArrayLike, "*#lookups coordinates"],
     sampler: Sampler,
     *,
@@ -61,7 +62,7 @@ def footprint(
     key: PRNGKeyArray | None = None,
 ) -> Footprint:
     """The footprint that `sample` uses for the same arguments. Its floats are differentiable."""
-    texture = as_texture(texture)
+    texture = as_sampled(texture)
     controls = {"lod": lod, "lod_bias": lod_bias, "min_lod": min_lod, "max_lod": max_lod}
     arguments = {"uv": uv, "duv_dx": duv_dx, "duv_dy": duv_dy, "mask": mask, **controls}
     lookups = as_lookups(texture, sampler, arguments | {"border_color": border_color})
@@ -70,11 +71,12 @@ def footprint(
 
 @jax.jit
 def _footprint(
-    texture: Texture, lookups: Lookups, key: Array | None, sampler: Sampler
+    texture: Sampled, lookups: Lookups, key: Array | None, sampler: Sampler
 ) -> Footprint:
     plan, shape = make_plan(sampler, texture), lookup_shape(lookups)
     inputs, live = screen(lookups, plan, working_dtype(texture.texels, *lookups.values()))
     probes, lod = make_probes(inputs, live, key, sampler, plan)
+    probes = probes._replace(pages=page_table(texture))
     probes, live = plain.settle(probes)
     zero = jnp.zeros_like(probes.uv[..., 0])
 

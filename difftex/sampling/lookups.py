@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from difftex.sampling.sampler import Sampler
-from difftex.sampling.texture import Texture, filtered_sizes
+from difftex.sampling.streamed import Sampled, StreamedTexture
+from difftex.sampling.texture import filtered_sizes
 
 # The arguments that were given, by name.
 Lookups = dict[str, Array]
@@ -21,7 +22,7 @@ VECTORS = ("uv", *DERIVATIVES, "border_color")
 _COORDINATES = {"2d": "uv", "array": ("u", "v", "layer"), "3d": "uvw", "cube": "xyz"}
 
 
-def as_lookups(texture: Texture, sampler: Sampler, arguments: dict[str, Any]) -> Lookups:
+def as_lookups(texture: Sampled, sampler: Sampler, arguments: dict[str, Any]) -> Lookups:
     """Convert the arguments that are not None to arrays, or say what is wrong with the call."""
     if not isinstance(sampler, Sampler):
         raise TypeError(
@@ -82,7 +83,7 @@ def needs_footprint(sampler: Sampler) -> bool:
     return wide or sampler.mip != "none" or switches_kernel(sampler)
 
 
-def _check_arrays(texture: Texture, lookups: Lookups) -> None:
+def _check_arrays(texture: Sampled, lookups: Lookups) -> None:
     channels = texture.texels.shape[-1]
     for name, array in lookups.items():
         if jnp.iscomplexobj(array):
@@ -120,13 +121,17 @@ def _check_footprint(sampler: Sampler, lookups: Lookups) -> None:
         )
 
 
-def _check_texture(texture: Texture, sampler: Sampler) -> None:
+def _check_texture(texture: Sampled, sampler: Sampler) -> None:
     shape, *mips = texture.level_shapes
     sizes = filtered_sizes(shape, texture.kind)
     if sampler.footprint == "ewa" and texture.kind in ("3d", "cube"):
         raise ValueError(
             f"footprint='ewa' is not supported on a texture of kind {texture.kind!r}; expected "
             "'2d' or 'array'. Use Sampler.anisotropic(), which works on every kind."
+        )
+    if sampler.footprint == "ewa" and isinstance(texture, StreamedTexture):
+        raise ValueError(
+            "footprint='ewa' is not supported on a streamed texture. Use Sampler.anisotropic()."
         )
     if sampler.mip != "none" and not mips and max(sizes) > 1:
         raise ValueError(

@@ -15,6 +15,8 @@ def as_texels(values: ArrayLike, name: str) -> Array:
     """Return floats as they are, and unsigned integers scaled to [0, 1] in float32."""
     if hasattr(values, "levels"):
         raise TypeError(f"{name} is a Texture; expected an array, such as texture.levels[0].")
+    if hasattr(values, "page_table"):
+        raise TypeError(f"{name} is a StreamedTexture, which only sample and footprint take.")
     # Read the type first: without 64-bit mode, JAX would cut uint64 down to uint32.
     array: Any = (
         values if isinstance(values, Array | np.ndarray | np.generic) else jnp.asarray(values)

@@ -21,6 +21,13 @@ class Operands(NamedTuple):
     values: Any = None
     changes: dict[str, Any] | None = None
 
+    def of_textures(self) -> list[bool]:
+        """For each leaf, whether it belongs to the textures and not to the lookups."""
+        flags = jax.tree.map(lambda _: False, self)
+        texels, pages = jax.tree.map(lambda _: True, (self.texels, self.probes.pages))
+        probes = flags.probes._replace(pages=pages)
+        return jax.tree.leaves(flags._replace(texels=texels, probes=probes))
+
 
 @dataclass(frozen=True)
 class Operation:

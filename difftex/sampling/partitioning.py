@@ -49,7 +49,7 @@ def by_lookups(run: Run, operation: Operation, types: Operands, results: Sequenc
     scatters, operands = operation.name == "scatter", jax.tree.leaves(types)
     lookups, batch = types.probes.uv.shape[:-1], operation.batch_axes
     # How many leading axes each array shares with the lookups.
-    shared_in = [len(lookups) if i or scatters else batch for i in range(len(operands))]
+    shared_in = [batch if of_texture else len(lookups) for of_texture in types.of_textures()]
     shared_out = [batch if scatters else len(lookups)] * len(results)
 
     def partition(mesh: Mesh, arguments: Any, _results: Any) -> tuple[Any, ...]:

@@ -21,10 +21,10 @@ from difftex.sampling.lookups import (
 from difftex.sampling.numerics import at_least, at_most, clamp
 from difftex.sampling.probes import Plan, Probes
 from difftex.sampling.sampler import Sampler, wrap_modes
-from difftex.sampling.texture import Texture
+from difftex.sampling.streamed import Sampled, StreamedTexture
 
 
-def make_plan(sampler: Sampler, texture: Texture) -> Plan:
+def make_plan(sampler: Sampler, texture: Sampled) -> Plan:
     return Plan(
         level_shapes=texture.level_shapes,
         kind=texture.kind,
@@ -33,6 +33,7 @@ def make_plan(sampler: Sampler, texture: Texture) -> Plan:
         blend_levels=sampler.mip == "linear",
         max_cells=float(sampler.max_anisotropy),
         centre_cell=sampler.lod_rule == "ellipse",
+        tile_shape=texture.tile_shape if isinstance(texture, StreamedTexture) else (),
     )
 
 

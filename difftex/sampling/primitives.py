@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import jax
@@ -143,14 +144,15 @@ def _batch(
 ) -> tuple[list[Array], list[int]]:
     size = next(x.shape[a] for x, a in zip(leaves, axes, strict=True) if a is not None)
     # A shared texture is not copied: the batch becomes more lookups of it.
-    shared = operation.name != "scatter" and axes[0] is None
+    stored = jax.tree.unflatten(tree, leaves).of_textures()
+    shared = operation.name != "scatter" and all(a is None for a in compress(axes, stored))
     axis = operation.batch_axes if shared else 0
     mapped = [
-        jnp.moveaxis(batching.bdim_at_front(x, a, size), 0, axis)
-        for x, a in zip(leaves[shared:], axes[shared:], strict=True)
+        x if shared and of_texture else jnp.moveaxis(batching.bdim_at_front(x, a, size), 0, axis)
+        for x, a, of_texture in zip(leaves, axes, stored, strict=True)
     ]
     operation = replace(operation, batch_axes=operation.batch_axes + (not shared))
-    results = taps_p.bind(*leaves[:shared], *mapped, tree=tree, operation=operation)
+    results = taps_p.bind(*mapped, tree=tree, operation=operation)
     return results, [axis] * len(results)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from difftex.sampling.texture import Kind, Shape, filtered_sizes
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Bool, Float
+    from jaxtyping import Array, Bool, Float, Int
 
 
 class Probes(NamedTuple):
@@ -24,6 +24,7 @@ class Probes(NamedTuple):
             probe at its middle, weighted by its length.
         ellipse: For EWA, the uu, uv and vv entries of J J', in texels of `level`.
         noise: To read one random tap, uniform numbers that choose a cell, a level and a texel.
+        pages: A streamed texture's page table. It alone has no entry for each lookup.
     """
 
     uv: Float[Array, "*lookups coordinates"]
@@ -33,6 +34,7 @@ class Probes(NamedTuple):
     cells: Float[Array, "*lookups"] | None = None
     ellipse: Float[Array, "*lookups 3"] | None = None
     noise: Float[Array, "*lookups 3"] | None = None
+    pages: Int[Array, "*batch tiles"] | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Plan:
             texel, which the outside taps read and the inside taps skip.
         in_texels: uv is in texels, with texel i centred at i, and at most 2 outside the texture
             if it repeats or mirrors.
+        tile_shape: A streamed texture's. Without `Probes.pages`, storage has one texel for each
+            tile, so a scatter finds the tiles that the lookups want.
     """
 
     level_shapes: tuple[Shape, ...]
@@ -64,6 +68,7 @@ class Plan:
     centre_cell: bool = True
     border_share: bool = False
     in_texels: bool = False
+    tile_shape: Shape = ()
 
     @property
     def max_probes(self) -> int:

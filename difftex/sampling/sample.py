@@ -21,14 +21,15 @@ from difftex.sampling.numerics import working_dtype
 from difftex.sampling.planning import magnifying, make_plan, make_probes, screen
 from difftex.sampling.probes import Plan
 from difftex.sampling.sampler import Sampler
-from difftex.sampling.texture import Texture, as_texture
+from difftex.sampling.streamed import Sampled, StreamedTexture, as_sampled, page_table
+from difftex.sampling.texture import Texture
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 
 def sample(
-    texture: Texture | Float[ArrayLike, "H W C"],
+    texture: Texture | StreamedTexture | Float[ArrayLike, "H W C"],
     uv: Float[ArrayLike, "*#lookups coordinates"],
     sampler: Sampler,
     *,
@@ -49,7 +50,7 @@ def sample(
     argument but `mask` and `key`.
 
     Args:
-        texture: A texture, or a 2D image if the sampler reads no mips.
+        texture: A texture, streamed or not, or a 2D image if the sampler reads no mips.
         uv: Texel i of n is centred at (i + 0.5) / n. u runs along the width; row 0 is at v = 0.
             A volume takes (u, v, w), an array (u, v, layer), and a cube a direction of any length.
         sampler: The filter.
@@ -75,7 +76,7 @@ def sample(
         >>> sample(ramp, jnp.array([0.5, 0.5]), Sampler.bilinear())
         Array([15.], dtype=float32)
     """
-    texture = as_texture(texture)
+    texture = as_sampled(texture)
     arguments = {
         "uv": uv,
         "duv_dx": duv_dx,
@@ -93,12 +94,13 @@ def sample(
 
 @partial(jax.jit, static_argnames="kernel")
 def _sample(
-    texture: Texture, lookups: Lookups, key: Array | None, sampler: Sampler, kernel: bool
+    texture: Sampled, lookups: Lookups, key: Array | None, sampler: Sampler, kernel: bool
 ) -> Array:
     dtype = working_dtype(texture.texels, *lookups.values())
     texels, plan = texture.texels, make_plan(sampler, texture)
     inputs, live = screen(lookups, plan, dtype)
     probes, lod = make_probes(inputs, live, key, sampler, plan)
+    probes = probes._replace(pages=page_table(texture))
 
     def filtered(plan: Plan) -> Array:
         color = primitives.gather(texels, probes, plan, kernel)

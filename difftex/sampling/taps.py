@@ -14,6 +14,7 @@ from difftex.sampling.cube import over_faces
 from difftex.sampling.ewa import over_ellipse
 from difftex.sampling.kernels import KERNELS
 from difftex.sampling.loops import loop, loop_up_to
+from difftex.sampling.paging import over_resident, over_wanted
 from difftex.sampling.probes import Plan, Probes
 
 T = TypeVar("T")
@@ -35,6 +36,10 @@ def over_taps(visit: Callable[[T, Tap], T], total: T, probes: Probes, plan: Plan
         if probes.ellipse is not None:
             ellipse = _ellipse_on(level.astype(share.dtype), probes.ellipse, probes)
             return over_ellipse(weighted, total, uv, ellipse, level, plan)
+        if probes.pages is not None:
+            return over_resident(weighted, total, uv, level, plan, probes.pages)
+        if plan.tile_shape:
+            return over_wanted(visit, total, uv, level, plan, length * jnp.ones_like(share))
         over_level = over_faces if plan.kind == "cube" else over_kernel
         return over_level(weighted, total, uv, level, plan)
 
@@ -95,7 +100,8 @@ def _random_tap(probes: Probes, noise: Array, plan: Plan) -> Tap:
         whole = jnp.floor(level) + (for_level < level - jnp.floor(level)).astype(level.dtype)
         ellipse = None if ellipse is None else _ellipse_on(whole, ellipse, probes)
         level = whole
-    probe, plan = Probes(probes.uv, level=level, ellipse=ellipse), replace(plan, blend_levels=False)
+    probe = Probes(probes.uv, level=level, ellipse=ellipse, pages=probes.pages)
+    plan = replace(plan, blend_levels=False)
 
     zero = jnp.zeros_like(for_tap)
     mass = zero + 1

@@ -98,9 +98,15 @@ class _Tiling:
     def start(self, number: Array) -> Array:
         return jnp.minimum(number * self.length, self.total - self.length)
 
-    def take(self, arrays: Any, number: Array) -> Any:
+    def take(self, inputs: Sequence[Any], number: Array) -> tuple[Any, ...]:
+        """One tile of each input. The last input is the probes."""
+        *arrays, probes = inputs
         cut = partial(lax.dynamic_slice_in_dim, slice_size=self.length, axis=self.axis)
-        return jax.tree.map(lambda array: cut(self.flat(array), self.start(number)), arrays)
+        *arrays, tile = jax.tree.map(
+            lambda array: cut(self.flat(array), self.start(number)),
+            [*arrays, probes._replace(pages=None)],
+        )
+        return *arrays, tile._replace(pages=probes.pages)
 
     def fold(self, body: Callable[[Array, Any], Any], state: Any) -> Any:
         return lax.fori_loop(jnp.int32(0), jnp.int32(self.count), body, state)

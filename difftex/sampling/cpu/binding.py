@@ -50,7 +50,7 @@ def supports(texels: Array, probes: Probes, plan: Plan) -> bool:
     """Whether the kernel can serve a request. It addresses channels with int32."""
     interpolates = plan.kernel in _KERNELS and probes.noise is None
     in_float32 = probes.uv.dtype == np.float32 and texels.dtype in _STORAGE
-    return interpolates and in_float32 and texels.size < 2**31
+    return interpolates and in_float32 and not plan.tile_shape and texels.size < 2**31
 
 
 def gather(texels: Array, probes: Probes, plan: Plan, dead: float) -> Array:

@@ -1,20 +1,24 @@
-"""Meshes and cameras, and what each pixel sees of them."""
+"""Meshes and cameras, and what each pixel sees of them, and its shading."""
 
 from difftex.scene.camera import Camera
 from difftex.scene.mesh import Material, Mesh
 from difftex.scene.mesh_files import load_mesh
 from difftex.scene.raster import rasterize
+from difftex.scene.shading import DirectionalLight, PointLight, shade
 from difftex.scene.surface import Surface, interpolate
 from difftex.scene.views import View, load_views
 
 __all__ = [
     "Camera",
+    "DirectionalLight",
     "Material",
     "Mesh",
+    "PointLight",
     "Surface",
     "View",
     "interpolate",
     "load_mesh",
     "load_views",
     "rasterize",
+    "shade",
 ]

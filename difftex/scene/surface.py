@@ -13,6 +13,7 @@ from difftex.sampling.derivatives import derivatives_from_function
 from difftex.sampling.numerics import working_dtype
 from difftex.scene.camera import Camera, check_camera, unit
 from difftex.scene.mesh import Mesh, check_mesh
+from difftex.scene.vectors import dot
 
 
 @jax.tree_util.register_dataclass
@@ -29,6 +30,9 @@ class Surface:
         normal: The unit shading normal. It is not turned toward the camera on a back face.
         tangent: The unit vector, at right angles to `normal`, along which u grows.
         bitangent: The unit vector at right angles to both, on the side where v grows.
+        dposition_du: The change in position per unit of u, in the face's plane, for bump mapping.
+            It is 0 on a face whose uvs have no area.
+        dposition_dv: The same for v.
     """
 
     uv: Float[Array, "*pixels 2"]
@@ -39,6 +43,8 @@ class Surface:
     normal: Float[Array, "*pixels 3"]
     tangent: Float[Array, "*pixels 3"]
     bitangent: Float[Array, "*pixels 3"]
+    dposition_du: Float[Array, "*pixels 3"]
+    dposition_dv: Float[Array, "*pixels 3"]
 
     @property
     def lookups(self) -> dict[str, Any]:
@@ -87,7 +93,8 @@ def _interpolate(mesh: Mesh, camera: Camera, face: Array, xy: Array) -> Surface:
     if mesh.normals is not None:
         smooth = unit(_blend(weights, *corner_and_edges(mesh.normals)))
         normal = jnp.where(smooth.any(axis=-1, keepdims=True), smooth, normal)
-    tangent, bitangent = _tangent_frame(normal, *triangle[1:], *uvs[1:])
+    along_u, along_v = _uv_axes(*triangle[1:], *uvs[1:])
+    tangent, bitangent = _tangent_frame(normal, along_u, along_v, triangle[1])
     return Surface(
         uv=_blend(weights, *uvs),
         duv_dx=_blend(along_x, 0, *uvs[1:]),
@@ -97,6 +104,8 @@ def _interpolate(mesh: Mesh, camera: Camera, face: Array, xy: Array) -> Surface:
         normal=normal,
         tangent=tangent,
         bitangent=bitangent,
+        dposition_du=along_u,
+        dposition_dv=along_v,
     )
 
 
@@ -106,26 +115,27 @@ def _meet(camera: Camera, xy: Array, corner: Array, edge_1: Array, edge_2: Array
     # In units of the triangle's size, so that no derivative overflows in a tiny or a huge scene.
     size = jax.lax.stop_gradient((abs(edge_1) + abs(edge_2)).max(axis=-1, keepdims=True))
     offset, edge_1, edge_2 = (v / jnp.where(size > 0, size, 1) for v in (offset, edge_1, edge_2))
-    across, volume = jnp.cross(offset, ray), _dot(ray, jnp.cross(edge_1, edge_2))
-    weights = jnp.concatenate([-_dot(edge_2, across), _dot(edge_1, across)], axis=-1)
+    across, volume = jnp.cross(offset, ray), dot(ray, jnp.cross(edge_1, edge_2))
+    weights = jnp.concatenate([-dot(edge_2, across), dot(edge_1, across)], axis=-1)
     return weights / jnp.where(abs(volume) > 2.0**-30, volume, 1)
 
 
-def _tangent_frame(
-    normal: Array, edge_1: Array, edge_2: Array, duv_1: Array, duv_2: Array
-) -> tuple[Array, Array]:
+def _uv_axes(edge_1: Array, edge_2: Array, duv_1: Array, duv_2: Array) -> tuple[Array, Array]:
     (du_1, dv_1), (du_2, dv_2) = (jnp.split(duv, 2, axis=-1) for duv in (duv_1, duv_2))
-    turn = jnp.sign(du_1 * dv_2 - du_2 * dv_1)
-    along_u = jnp.where(turn == 0, edge_1, turn * (dv_2 * edge_1 - dv_1 * edge_2))
-    along_v = turn * (du_1 * edge_2 - du_2 * edge_1)
-    tangent = unit(along_u - _dot(along_u, normal) * normal)
+    area = du_1 * dv_2 - du_2 * dv_1
+    flat = abs(area) < 2.0**-60
+    scale = jnp.where(flat, 0, 1 / jnp.where(flat, 1, area))
+    return scale * (dv_2 * edge_1 - dv_1 * edge_2), scale * (du_1 * edge_2 - du_2 * edge_1)
+
+
+def _tangent_frame(
+    normal: Array, along_u: Array, along_v: Array, edge: Array
+) -> tuple[Array, Array]:
+    along_u = jnp.where(along_u.any(axis=-1, keepdims=True), along_u, edge)
+    tangent = unit(along_u - dot(along_u, normal) * normal)
     bitangent = jnp.cross(normal, tangent)
-    return tangent, jnp.where(_dot(bitangent, along_v) < 0, -bitangent, bitangent)
+    return tangent, jnp.where(dot(bitangent, along_v) < 0, -bitangent, bitangent)
 
 
 def _blend(weights: Array, corner: Array | int, edge_1: Array, edge_2: Array) -> Array:
     return corner + weights[..., :1] * edge_1 + weights[..., 1:] * edge_2
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return (a * b).sum(axis=-1, keepdims=True)

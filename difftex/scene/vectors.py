@@ -1,0 +1,78 @@
+"""Arguments that hold a vector or a number for each point of a surface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from difftex.sampling.numerics import working_dtype
+
+
+def per_point(
+    vectors: Mapping[str, Any],
+    numbers: Mapping[str, Any] | None = None,
+    colors: Mapping[str, Any] | None = None,
+) -> list[Array]:
+    """The arguments in order, checked, and with one type, one rank and a last axis of components.
+
+    Vectors are [..., 3], and colours are scalars, [..., 1] or [..., 3]. Numbers are [...], or have
+    the vectors' leading shape and one channel, as `sample` returns them.
+    """
+    arrays = {name: _real(name, value) for name, value in vectors.items()}
+    for name, array in arrays.items():
+        if array.shape[-1:] != (3,):
+            raise ValueError(
+                f"{name} has shape {array.shape}; expected [..., 3]. Put the components last, as "
+                "in jnp.stack([x, y, z], axis=-1)."
+            )
+    channelled = {(*array.shape[:-1], 1) for array in arrays.values() if array.ndim > 1}
+    for name, value in (numbers or {}).items():
+        array = _real(name, value)
+        arrays[name] = array if array.shape in channelled else array[..., None]
+    for name, value in (colors or {}).items():
+        arrays[name] = jnp.atleast_1d(_real(name, value))
+        if arrays[name].shape[-1] not in (1, 3):
+            raise ValueError(
+                f"{name} has shape {arrays[name].shape}; expected a scalar, [..., 1] or [..., 3]. "
+                "Give grey a channel axis with [..., None], and drop alpha with [..., :3]."
+            )
+    shape, dtype = _common_shape(arrays), working_dtype(*arrays.values())
+    return [a.astype(dtype)[(None,) * (len(shape) + 1 - a.ndim)] for a in arrays.values()]
+
+
+def dot(a: Array, b: Array) -> Array:
+    """Along the last axis, which is kept."""
+    return (a * b).sum(axis=-1, keepdims=True)
+
+
+def root(x: Array) -> Array:
+    """The square root, with a value and a slope of 0 where x <= 0."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
+def _real(name: str, value: Any) -> Array:
+    if hasattr(value, "levels"):
+        raise TypeError(f"{name} is a Texture; expected an array. Look it up with difftex.sample.")
+    array = jnp.asarray(value)
+    if jnp.iscomplexobj(array) or jnp.issubdtype(array.dtype, jnp.unsignedinteger):
+        raise TypeError(
+            f"{name} has dtype {array.dtype}; expected floats. Divide 8-bit values by 255, and "
+            "read a normal map with difftex.surface.decode_normals."
+        )
+    return array
+
+
+def _common_shape(arrays: Mapping[str, Array]) -> tuple[int, ...]:
+    shape: tuple[int, ...] = ()
+    for name, array in arrays.items():
+        try:
+            shape = jnp.broadcast_shapes(shape, array.shape[:-1])
+        except ValueError:
+            raise ValueError(
+                f"{name} is for points of shape {array.shape[:-1]}; expected it to broadcast "
+                f"against {shape}. Give it one entry for each point, or one for all."
+            ) from None
+    return shape

@@ -1,0 +1,144 @@
+"""Tangent-space normals, and the colours that files store them as.
+
+In tangent space x is where u grows, y is where v grows, which is down the image, and z is out of
+the surface. These are the `tangent`, `bitangent` and `normal` of a `difftex.scene.Surface`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, get_args, overload
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from difftex.sampling.numerics import as_texels, working_dtype
+from difftex.sampling.sampler import Wrap, check_choice, wrap_modes
+from difftex.sampling.texture import Texture, finest_level
+from difftex.scene.camera import unit
+from difftex.scene.vectors import dot, per_point, root
+
+Convention = Literal["opengl", "directx"]
+
+# A clamped image does not go on, so its edges get one-sided differences.
+_EXTRAPOLATE = {"mode": "reflect", "reflect_type": "odd"}
+_PADDING: dict[str, dict[str, Any]] = {
+    "repeat": {"mode": "wrap"},
+    "mirror": {"mode": "symmetric"},
+    "border": {"mode": "constant"},
+    "clamp": _EXTRAPOLATE,
+    "mirror_clamp": _EXTRAPOLATE,
+}
+
+
+@overload
+def decode_normals(colors: Texture, convention: Convention = ...) -> Texture: ...
+@overload
+def decode_normals(colors: ArrayLike, convention: Convention = ...) -> Array: ...
+def decode_normals(colors: Any, convention: Convention = "opengl") -> Any:
+    """Unit tangent-space normals [..., 3] from a normal map's colours. Differentiable.
+
+    Args:
+        colors: [..., C] in [0, 1] and not sRGB, or a texture of them, which gives a texture. With
+            two channels, as in BC5, z is worked out. A fourth is dropped.
+        convention: Green points up the image in "opengl", which glTF and Blender use, and down it
+            in "directx". So "opengl" negates y.
+
+    Example:
+        >>> decode_normals(jnp.array([0.5, 0.8]), "opengl").round(3)
+        Array([ 0. , -0.6,  0.8], dtype=float32)
+    """
+
+    def decode(texels: ArrayLike) -> Array:
+        values = as_texels(texels, "colors")
+        if values.shape[-1:] not in [(2,), (3,), (4,)]:
+            raise ValueError(
+                f"colors has shape {values.shape}; expected 2, 3 or 4 channels last. "
+                "If it is a height map, use height_to_normals."
+            )
+        signed = 2 * values[..., :3].astype(working_dtype(values)) - 1
+        if signed.shape[-1] == 2:
+            signed = jnp.concatenate([signed, root(1 - dot(signed, signed))], axis=-1)
+        return _turn_green(unit(signed), convention)
+
+    return _on_texels(decode, colors)
+
+
+@overload
+def encode_normals(normals: Texture, convention: Convention = ...) -> Texture: ...
+@overload
+def encode_normals(normals: ArrayLike, convention: Convention = ...) -> Array: ...
+def encode_normals(normals: Any, convention: Convention = "opengl") -> Any:
+    """Colours in [0, 1] from tangent-space normals of any length: `decode_normals` undone."""
+
+    def encode(texels: ArrayLike) -> Array:
+        return (_turn_green(unit(*per_point({"normals": texels})), convention) + 1) / 2
+
+    return _on_texels(encode, normals)
+
+
+def height_to_normals(
+    height: Float[ArrayLike, "H W 1"] | Texture,
+    size: Float[ArrayLike, "#2"] | tuple[float, float] = 1.0,
+    *,
+    wrap: Wrap | tuple[Wrap, ...] = "repeat",
+) -> Float[Array, "H W 3"]:
+    """The unit tangent-space normal at each texel of a height map, from central differences.
+
+    Differentiable in the heights and the size.
+
+    Args:
+        height: In world units. Of a texture, the finest level is read.
+        size: The width and the height of the whole image in those units, or one number for both.
+        wrap: What lies past the edges. Use "clamp" for an image that does not tile.
+    """
+    image, _ = finest_level(height, "height", "2d")
+    if image.shape[-1] != 1:
+        raise ValueError(
+            f"height has shape {image.shape}; expected one channel. Take it with height[..., :1]."
+        )
+    sides = jnp.asarray(size)
+    known = not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(size))
+    if sides.shape not in [(), (2,)] or (known and not np.all(np.asarray(size) > 0)):
+        raise ValueError(f"size is {size!r}; expected a positive number, or (width, height).")
+    dtype = working_dtype(image, sides)
+    heights, sides = image[..., 0].astype(dtype), jnp.broadcast_to(sides.astype(dtype), 2)
+
+    def slope_along_rows(rows: Array, side: Array, mode: str) -> Array:
+        padded = jnp.pad(rows, [(0, 0), (1, 1)], **_PADDING[mode])
+        return (padded[:, 2:] - padded[:, :-2]) * (rows.shape[1] / 2) / jnp.where(side, side, 1)
+
+    along_u, along_v = map(slope_along_rows, (heights, heights.T), sides, wrap_modes(wrap, "2d"))
+    return unit(jnp.stack([-along_u, -along_v.T, jnp.ones_like(heights)], axis=-1))
+
+
+def tangent_to_world(
+    normals: Float[ArrayLike, "*#points 3"],
+    tangent: Float[ArrayLike, "*#points 3"],
+    bitangent: Float[ArrayLike, "*#points 3"],
+    normal: Float[ArrayLike, "*#points 3"],
+) -> Float[Array, "*points 3"]:
+    """Unit world-space normals from tangent-space `normals` of any length, such as filtered ones.
+
+    The frame is that of a `difftex.scene.Surface`, of either handedness. Where `normals` is zero
+    the result is `normal`. Gradients reach every argument.
+    """
+    local, x, y, z = per_point(
+        {"normals": normals, "tangent": tangent, "bitangent": bitangent, "normal": normal}
+    )
+    world = local[..., :1] * x + local[..., 1:2] * y + local[..., 2:] * z
+    return unit(jnp.where(world.any(axis=-1, keepdims=True), world, z))
+
+
+def _turn_green(normals: Array, convention: Convention) -> Array:
+    check_choice("convention", convention, get_args(Convention))
+    return normals.at[..., 1].multiply(-1) if convention == "opengl" else normals
+
+
+def _on_texels(convert: Callable[[ArrayLike], Array], image: Any) -> Texture | Array:
+    if isinstance(image, Texture):
+        return replace(image, texels=convert(image.texels))
+    return convert(image)

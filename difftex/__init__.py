@@ -6,7 +6,8 @@ The names in `__all__`, here and in the subpackages of `_SUBPACKAGES`, are the p
 from importlib import import_module
 from types import ModuleType
 
-from difftex.formats.images import load
+from difftex.formats.reading import load
+from difftex.formats.writing import save
 from difftex.sampling.backends import backend, use_backend
 from difftex.sampling.color import linear_to_srgb, srgb_to_linear
 from difftex.sampling.derivatives import derivatives_from_function, derivatives_from_image
@@ -33,6 +34,7 @@ __all__ = [
     "load",
     "mipmap",
     "sample",
+    "save",
     "srgb_to_linear",
     "use_backend",
 ]

@@ -1,20 +1,23 @@
-"""Ordinary image files, through OpenImageIO."""
+"""Reading ordinary image files, through OpenImageIO."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 
-from difftex.sampling.texture import Texture, chain_shapes
-
-MAX_VALUES = 2**30  # Width x height x channels: 4 GiB of float32.
+from difftex.formats.alpha import straightened
+from difftex.formats.encoded import check_size
+from difftex.formats.ktx2 import BASIS
+from difftex.formats.uncompressed import normalize
+from difftex.sampling.texture import Shape, chain_shapes
 
 # OpenImageIO drops layers, faces and mips from these without a word, or cannot read them.
-_CONTAINERS = {b"DDS ": "DDS", b"\xabKTX": "KTX"}
+_CONTAINERS = {b"DDS ": "DDS", b"\xabKTX": "KTX2"}
 
 # EXIF orientation: whether to swap the axes, then the direction of the rows and of the columns.
 _UPRIGHT = {
@@ -28,82 +31,148 @@ _UPRIGHT = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> Texture:
-    """Read an image file as a float32 texture with the file's own levels, channels and values.
-
-    Integers of any depth are scaled to [0, 1]. Nothing is decoded from sRGB or multiplied by
-    alpha. The picture is turned as its EXIF orientation says, and its top row is at v = 0.
-    Most files have one level; `mipmap` builds the rest.
-
-    Raises:
-        OSError: The file cannot be opened.
-        ValueError: It is empty, damaged, too large or not an image. The message says which.
-    """
-    name = os.fspath(path)
-    with _opened(name) as reader:
-        return Texture.from_levels(_read_levels(reader, name))
-
-
-def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
-    """The width and height that `load` would give, from the header alone."""
-    with _opened(os.fspath(path)) as reader:
-        spec = reader.spec()
-        swap, _, _ = _upright(reader)
-        return (spec.height, spec.width) if swap else (spec.width, spec.height)
-
-
-@contextmanager
-def _opened(name: str) -> Iterator[Any]:
-    import OpenImageIO as oiio  # Here, so that `import difftex` does not pay for it.
-
+def container_of(name: str) -> str | None:
+    """Whether the first bytes, whatever the name, are those of a "DDS" or a "KTX2" file."""
     with open(name, "rb") as file:
         magic = file.read(4)
     if not magic:
         raise ValueError(f"{name}: the file is empty")
-    if magic in _CONTAINERS:
-        raise ValueError(f"{name}: {_CONTAINERS[magic]} files are not supported; use PNG or EXR")
+    if magic[:2] == b"sB" and magic[2:] in (b"\x10\0", b"\x13\0"):
+        raise ValueError(f"{name}: {BASIS}")
+    return _CONTAINERS.get(magic)
 
+
+@contextmanager
+def opened(name: str) -> Iterator[Any]:
+    """OpenImageIO's reader of an ordinary image, set not to multiply by alpha."""
+    import OpenImageIO as oiio  # Here, so that `import difftex` does not pay for it.
+
+    if container := container_of(name):
+        raise ValueError(f"{name}: it is a {container} file; expected an image such as PNG or EXR")
     config = oiio.ImageSpec()
     config.attribute("oiio:UnassociatedAlpha", 1)
-    reader = oiio.ImageInput.open(name, config)
-    if reader is None:
-        raise _unreadable(name, "it is truncated, damaged or not an image", oiio.geterror())
+    with _in_utf8(name) as alias:
+        reader = oiio.ImageInput.open(alias, config)
+        if reader is None:
+            raise _unreadable(name, "it is truncated, damaged or not an image", oiio.geterror)
+        with closing(reader):
+            yield reader
+
+
+def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """The width and height that `load` would give, from the header alone."""
+    with opened(os.fspath(path)) as reader:
+        height, width = level_shapes(reader, os.fspath(path))[0]
+        return width, height
+
+
+def level_shapes(reader: Any, name: str) -> list[Shape]:
+    """Each level's height and width once it is upright, if they make a texture."""
+    spec = reader.spec(0, 0)
+    if spec.deep or spec.depth > 1:
+        raise ValueError(f"{name}: it holds a volume or deep samples, not a flat image")
+    shapes: list[Shape] = [(spec.height, spec.width)]
+    while (level := reader.spec_dimensions(0, len(shapes))).width:
+        shapes.append((level.height, level.width))
+    reader.geterror()  # Some formats report the end of their levels as an error.
+    reader.seek_subimage(0, 0)
+    if shapes != chain_shapes(shapes[0])[: len(shapes)]:
+        raise ValueError(f"{name}: its mip sizes {shapes} do not halve rounding down, as they must")
+    if _is_cropped(reader, len(shapes)):
+        shapes = [(spec.full_height, spec.full_width)]
+    swap, _, _ = _upright(reader)
+    return [shape[::-1] if swap else shape for shape in shapes]
+
+
+def read_levels(reader: Any, name: str, premultiplied: bool | None) -> list[np.ndarray]:
+    """float32 levels, upright and with straight alpha."""
+    shapes, spec = level_shapes(reader, name), reader.spec()
     try:
-        yield reader
-    finally:
-        reader.close()
+        for shape in (shapes[0], (spec.height, spec.width)):
+            check_size((*shape, spec.nchannels))
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    premultiplied = is_premultiplied(reader) if premultiplied is None else premultiplied
+    swap, rows, columns = _upright(reader)
+    arguments = 0, spec.nchannels, _read_type(spec)
+    levels = [
+        _checked(reader, name, reader.read_image(0, level, *arguments), premultiplied)
+        for level in range(len(shapes))
+    ]
+    if _is_cropped(reader, len(shapes)):
+        levels = [_framed(levels[0], spec)]
+    return [(level.swapaxes(0, 1) if swap else level)[::rows, ::columns] for level in levels]
+
+
+def read_region(reader: Any, name: str, level: int, rows: range, columns: range) -> np.ndarray:
+    """Part of a level as float32 with straight alpha. In a tiled file, it must be whole tiles."""
+    spec, premultiplied = reader.spec_dimensions(0, level), is_premultiplied(reader)
+    x = spec.x + columns.start, spec.x + columns.stop
+    y = spec.y + rows.start, spec.y + rows.stop
+    channels = 0, spec.nchannels, _read_type(spec)
+    if spec.tile_width:
+        pixels = reader.read_tiles(0, level, *x, *y, spec.z, spec.z + 1, *channels)
+        return _checked(reader, name, pixels, premultiplied)
+    pixels = reader.read_scanlines(0, level, *y, spec.z, *channels)
+    return _checked(reader, name, pixels, premultiplied)[:, columns.start : columns.stop]
+
+
+def is_premultiplied(reader: Any) -> bool:
+    """Whether the file says so. EXR has no way to, so its values are left as stored."""
+    spec = reader.spec()
+    if reader.format_name() == "targa":
+        return spec.get_int_attribute("targa:alpha_type") == 4
+    straight = spec.get_int_attribute("oiio:UnassociatedAlpha")
+    return reader.format_name() == "tiff" and spec.alpha_channel > 0 and not straight
+
+
+@contextmanager
+def _in_utf8(name: str) -> Iterator[str]:
+    """OpenImageIO takes no other names. Old archives unpack to Latin-1 or Shift JIS ones."""
+    alias = name.encode(errors="replace").decode()
+    if alias == name:
+        yield name
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        link = os.path.join(folder, "image" + os.path.splitext(alias)[1])
+        os.symlink(os.path.abspath(name), link)
+        yield link
 
 
 def _upright(reader: Any) -> tuple[bool, int, int]:
     return _UPRIGHT.get(reader.spec().get_int_attribute("Orientation", 1), (False, 1, 1))
 
 
-def _read_levels(reader: Any, name: str) -> list[np.ndarray]:
-    swap, rows, columns = _upright(reader)
-    levels = [_read_level(reader, name)]
-    while reader.seek_subimage(0, len(levels)):
-        levels.append(_read_level(reader, name))
-    reader.geterror()  # Some formats report the end of their levels as an error.
-    shapes = [level.shape[:2] for level in levels]
-    if shapes != chain_shapes(shapes[0])[: len(shapes)]:
-        raise ValueError(f"{name}: its mip sizes {shapes} do not halve rounding down, as they must")
-    return [(level.swapaxes(0, 1) if swap else level)[::rows, ::columns] for level in levels]
-
-
-def _read_level(reader: Any, name: str) -> np.ndarray:
+def _is_cropped(reader: Any, levels: int) -> bool:
+    """An EXR may store less than its picture, to leave out empty margins, or more."""
     spec = reader.spec()
-    shape = spec.height, spec.width, spec.nchannels
-    if spec.deep or spec.depth > 1:
-        raise ValueError(f"{name}: it holds a volume or deep samples, not a flat image")
-    if spec.height * spec.width * spec.nchannels > MAX_VALUES:
-        raise ValueError(f"{name}: shape {shape} is past the limit of {MAX_VALUES:,} values")
-    stored = str(spec.format)
-    pixels = reader.read_image(stored if stored in ("uint8", "uint16") else "float")
+    return reader.format_name() == "openexr" and levels == 1 and spec.roi != spec.roi_full
+
+
+def _framed(pixels: np.ndarray, spec: Any) -> np.ndarray:
+    picture = np.zeros((spec.full_height, spec.full_width, spec.nchannels), np.float32)
+    y, x = spec.y - spec.full_y, spec.x - spec.full_x
+    target = picture[max(y, 0) : max(y + spec.height, 0), max(x, 0) : max(x + spec.width, 0)]
+    target[...] = pixels[max(-y, 0) :, max(-x, 0) :][: target.shape[0], : target.shape[1]]
+    return picture
+
+
+def _read_type(spec: Any) -> str:
+    return str(spec.format) if str(spec.format) in ("uint8", "uint16") else "float"
+
+
+def _checked(reader: Any, name: str, pixels: np.ndarray | None, premultiplied: bool) -> np.ndarray:
     # A truncated JPEG gives pixels as well as an error.
     if pixels is None or reader.has_error:
-        raise _unreadable(name, "the file is truncated or damaged", reader.geterror())
-    return pixels.reshape(shape)
+        raise _unreadable(name, "the file is truncated or damaged", reader.geterror)
+    if not premultiplied:
+        return normalize(pixels)
+    straight = straightened(normalize(pixels))
+    return straight.clip(0, 1) if pixels.dtype.kind == "u" else straight
 
 
-def _unreadable(name: str, cause: str, details: str) -> ValueError:
-    return ValueError(f"{name}: {cause} ({details.strip().partition(chr(10))[0]})")
+def _unreadable(name: str, cause: str, details: Callable[[], str]) -> ValueError:
+    try:
+        return ValueError(f"{name}: {cause} ({details().strip().partition(chr(10))[0]})")
+    except UnicodeDecodeError:  # The message quotes bytes of the file.
+        return ValueError(f"{name}: {cause}")

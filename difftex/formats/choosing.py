@@ -1,0 +1,110 @@
+"""From a format's everyday name to what a file stores, refusing whatever would be lost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from difftex.formats.layouts import ASTC_SIZES, spelled
+from difftex.formats.uncompressed import with_opaque_alpha
+from difftex.sampling.texture import Kind
+
+PLAIN = ("uint8", "uint16", "float16", "float32")
+FORMATS = (*PLAIN, "bc1", "bc3", "bc4", "bc5", "bc7", "etc2", *(f"astc{n}" for n in ASTC_SIZES))
+
+_SLACK = 0.5 / 255  # Rounding error in the arithmetic that made the values is not a loss.
+
+
+def gpu_format(format: str, texels: np.ndarray, srgb: bool) -> tuple[str, int]:
+    """The name in `layouts` that holds these [N, C] texels, and the channels to give it."""
+    channels = texels.shape[-1]
+    if srgb and format in (*PLAIN[1:], "bc4", "bc5"):
+        raise ValueError(
+            f"srgb is True, and {format} has no sRGB form. Choose 'uint8' or 'bc7', or convert the "
+            "colours with difftex.srgb_to_linear and leave srgb out."
+        )
+    if format in PLAIN:
+        type = "float" if format.startswith("float") else "unorm"
+        return spelled("rgba"[:channels], 8 * np.dtype(format).itemsize, type), channels
+    if format in ("bc4", "bc5"):
+        if channels != (expected := {"bc4": 1, "bc5": 2}[format]):
+            raise ValueError(
+                f"texture has {channels} channels; expected {expected} for {format}. Choose 'bc7', "
+                f"or keep the first ones with jax.tree.map(lambda x: x[..., :{expected}], texture)."
+            )
+        return format, channels
+    if format == "etc2" and channels <= 2 and not srgb:
+        return ("eac_r11", "eac_rg11")[channels - 1], channels
+    if format == "etc2" and channels % 2 == 0:
+        return "etc2a8", 4
+    if format == "bc1":
+        check_opaque(texels, format, "'bc3' or 'bc7'")
+    return format, 3 if format in ("bc1", "etc2") else 4
+
+
+def for_dds(format: str, kind: Kind, srgb: bool) -> str:
+    """The nearest layout that DDS can name, in the order that its old readers expect."""
+    old_header = not srgb and kind != "array"
+    return {
+        "r8g8b8_unorm": "b8g8r8_unorm" if old_header else "b8g8r8x8_unorm",
+        "r8g8b8a8_unorm": "b8g8r8a8_unorm" if old_header else format,
+        "r16g16b16_unorm": "r16g16b16a16_unorm",
+        "r16g16b16_float": "r16g16b16a16_float",
+    }.get(format, format)
+
+
+def with_channels(texels: np.ndarray, channels: int) -> np.ndarray:
+    """Grey repeated as colour, and an opaque alpha added or left out, to make `channels`."""
+    if texels.shape[-1] == channels:
+        return texels
+    rgba = with_opaque_alpha(texels) if texels.shape[-1] % 2 else texels
+    rgba = rgba[..., [0, 0, 0, 1]] if rgba.shape[-1] == 2 else rgba
+    return rgba[..., :channels]
+
+
+def check_opaque(texels: np.ndarray, holder: str, others: str) -> None:
+    if texels.shape[-1] % 2 == 0 and (abs(texels[..., -1] - 1) > _SLACK).any():
+        raise ValueError(
+            f"texture has an alpha channel that is not opaque, and {holder} would lose it. Choose "
+            f"{others}, or drop it with jax.tree.map(lambda x: x[..., :-1], texture)."
+        )
+
+
+def check_values(texels: np.ndarray, format: str) -> None:
+    """Floats may hold NaN and infinity, but no finite value may turn into one or be clipped."""
+    if format.startswith("float"):
+        with np.errstate(over="ignore"):
+            lost = texels[np.isinf(texels.astype(format)) & np.isfinite(texels)]
+        if lost.size:
+            raise ValueError(
+                f"texture holds {lost[abs(lost).argmax()]:g}, past the largest {format}, "
+                f"{float(np.finfo(format).max):g}. Choose a wider format, or scale or clip it."
+            )
+    else:
+        check_range(texels, format, 1)
+
+
+def check_range(texels: np.ndarray, holder: str, limit: float) -> None:
+    low, high = float(texels.min()), float(texels.max())
+    if not np.isfinite([low, high]).all():
+        raise ValueError(
+            f"texture holds NaN or infinite values, and {holder} cannot. Replace them, or choose "
+            "'float32' in a .ktx2, .dds, .exr or .tif file."
+        )
+    if low < -_SLACK or high > limit + _SLACK:
+        raise ValueError(
+            f"texture has values from {low:g} to {high:g}; expected 0 to {limit:g} for {holder}. "
+            f"Clip them with jax.tree.map(lambda x: x.clip(0, {limit:g}), texture), or choose "
+            "'float32' in a .ktx2, .dds, .exr or .tif file."
+        )
+
+
+def checked_name(format: object, allowed: Sequence[str], suffix: str) -> str:
+    name = str(format).lower()
+    if name not in allowed:
+        raise ValueError(
+            f"format is {format!r}; expected one of {', '.join(allowed)} for a {suffix} file."
+            + " Write a .ktx2 or .dds file for that one." * (name in FORMATS)
+        )
+    return name

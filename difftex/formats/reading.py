@@ -1,0 +1,80 @@
+"""Any texture file to a texture."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import jax.numpy as jnp
+import numpy as np
+
+from difftex.formats import coding, dds, images, ktx2
+from difftex.formats.alpha import straightened
+from difftex.formats.encoded import Stored
+from difftex.sampling.texture import Kind, Texture
+
+
+def load(path: str | os.PathLike[str], *, premultiplied: bool | None = None) -> Texture:
+    """Read an image, DDS or KTX2 file as a float32 texture: its own levels, channels and values.
+
+    Integers of any depth are scaled to [0, 1], or to [-1, 1] if signed. Nothing is decoded from
+    sRGB. Alpha is straight. The picture is turned as its EXIF or KTX orientation says, and its top
+    row is at v = 0. Most images have one level; `mipmap` builds the rest.
+
+    Args:
+        path: The file. Its content decides its type, whatever its extension.
+        premultiplied: Whether the stored colours are multiplied by alpha, and so must be divided
+            by it. By default, the file's own flag says. EXR has none: pass True for a render.
+
+    Raises:
+        OSError: The file cannot be opened.
+        ValueError: It is empty, damaged, too large or unsupported. The message says which.
+        ImportError: It holds ETC2, ASTC or zstd, and the `compress` extra is not installed.
+    """
+    name = os.fspath(path)
+    if not (container := images.container_of(name)):
+        with images.opened(name) as reader:
+            return _texture(images.read_levels(reader, name, premultiplied), "2d")
+    stored = read_container(name, container)
+    if stored.cubes:
+        warnings.warn(
+            f"{name} holds {stored.cubes} cubes, which load as an array with six layers each.",
+            stacklevel=2,
+        )
+    with _naming(name):
+        levels = [_arranged(level, stored) for level in coding.decode(stored.encoded)]
+    if stored.premultiplied if premultiplied is None else premultiplied:
+        levels = [straightened(level, stored.encoded.srgb) for level in levels]
+        if not stored.encoded.format.endswith(("float", "hdr")):
+            levels = [np.minimum(level, 1) for level in levels]  # Rounding overshoots at low alpha.
+    return _texture(levels, stored.encoded.kind)
+
+
+def read_container(name: str, container: str) -> Stored:
+    with open(name, "rb") as file, _naming(name):
+        return (dds if container == "DDS" else ktx2).read(file)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _arranged(level: np.ndarray, stored: Stored) -> np.ndarray:
+    level = np.flip(level, stored.flipped)
+    if not stored.swizzle:
+        return level
+    sources = dict(zip("rgba", np.moveaxis(level, -1, 0), strict=False))
+    sources |= {digit: np.full_like(level[..., 0], int(digit)) for digit in "01"}
+    return np.stack([sources[letter] for letter in stored.swizzle], axis=-1)
+
+
+def _texture(levels: list[np.ndarray], kind: Kind) -> Texture:
+    """Packed on the host, as `Texture.from_levels` would compile for each new shape."""
+    texels = np.concatenate([level.reshape(-1, level.shape[-1]) for level in levels])
+    return Texture(jnp.asarray(texels), tuple(level.shape[:-1] for level in levels), kind)

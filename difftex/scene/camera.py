@@ -105,6 +105,7 @@ def check_camera(camera: Camera) -> None:
         )
 
 
+@jax.jit
 def unit(vector: Array) -> Array:
     """Vectors of length 1 along the last axis. Zero stays zero, with a finite gradient."""
     largest = jax.lax.stop_gradient(abs(vector).max(axis=-1, keepdims=True))

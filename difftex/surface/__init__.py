@@ -1,6 +1,7 @@
 """Bump, normal and displacement mapping."""
 
 from difftex.surface.bump import bump_normal, slopes
+from difftex.surface.displacement import displace
 from difftex.surface.normal_maps import (
     decode_normals,
     encode_normals,
@@ -8,14 +9,18 @@ from difftex.surface.normal_maps import (
     tangent_to_world,
 )
 from difftex.surface.normal_mips import normal_mipmap, toksvig_roughness
+from difftex.surface.tessellation import subdivide, tessellate
 
 __all__ = [
     "bump_normal",
     "decode_normals",
+    "displace",
     "encode_normals",
     "height_to_normals",
     "normal_mipmap",
     "slopes",
+    "subdivide",
     "tangent_to_world",
+    "tessellate",
     "toksvig_roughness",
 ]

@@ -1,0 +1,93 @@
+"""The arguments that procedurals share, checked and brought to one type and shape."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difftex.sampling.numerics import working_dtype
+
+if TYPE_CHECKING:
+    from jaxtyping import ArrayLike, Float
+
+    Points = Float[ArrayLike, "*#points axes"]
+    Setting = Float[ArrayLike, "*#points"]
+    Values = Float[Array, "*points"]
+
+# The points, their derivatives if given, and settings with one number a point; by name.
+Inputs = dict[str, Array]
+
+VECTORS = ("points", "dp_dx", "dp_dy")
+
+
+def as_inputs(points: Any, dp_dx: Any, dp_dy: Any, **settings: Any) -> Inputs:
+    """Arrays of one type that broadcast against each other, or what is wrong with the call."""
+    if (dp_dx is None) != (dp_dy is None):
+        given, other = ("dp_dx", "dp_dy") if dp_dy is None else ("dp_dy", "dp_dx")
+        raise ValueError(
+            f"{given} came without {other}; expected both screen derivatives. Pass {other} too."
+        )
+    footprint = {} if dp_dx is None else {"dp_dx": dp_dx, "dp_dy": dp_dy}
+    inputs = {n: as_real(n, a) for n, a in ({"points": points} | footprint | settings).items()}
+    axes = inputs["points"].shape[-1:]
+    for name in ["points", *footprint]:
+        if axes not in [(2,), (3,)] or inputs[name].shape[-1:] != axes:
+            expected = "[..., 2] or [..., 3]" if name == "points" else f"[..., {axes[0]}]"
+            raise ValueError(
+                f"{name} has shape {inputs[name].shape}; expected {expected}. Put the components "
+                "last, as in jnp.stack([x, y], axis=-1)."
+            )
+    common_shape(inputs)
+    dtype = working_dtype(inputs["points"])
+    return {name: array.astype(dtype) for name, array in inputs.items()}
+
+
+def as_real(name: str, value: Any) -> Array:
+    try:
+        array = jnp.asarray(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} is {value!r}; expected real numbers.") from None
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (bool, jnp.integer, jnp.floating)):
+        raise TypeError(f"{name} has dtype {array.dtype}; expected real numbers.")
+    return array
+
+
+def common_shape(inputs: Inputs) -> tuple[int, ...]:
+    """The shape that the inputs broadcast to, without any axis of components."""
+    shape: tuple[int, ...] = ()
+    for name, array in inputs.items():
+        try:
+            shape = jnp.broadcast_shapes(shape, array.shape[: -1 if name in VECTORS else None])
+        except ValueError:
+            raise ValueError(
+                f"{name} has shape {array.shape}; expected it to broadcast against points of "
+                f"shape {shape}. Give it one entry for each point, or one for all."
+            ) from None
+    return shape
+
+
+def check_count(name: str, count: Any, most: int) -> None:
+    if not isinstance(count, Integral) or not 1 <= int(count) <= most:
+        raise ValueError(
+            f"{name} is {count!r}; expected a Python integer from 1 to {most:,}, which is static "
+            "under jax.jit."
+        )
+
+
+def check_range(name: str, value: Any, low: float, high: float = np.inf) -> None:
+    """Refuse values outside [low, high]."""
+    values = known(value)
+    if (wrong := values[(values < low) | (values > high)]).size:
+        expected = f"{low} or more" if high == np.inf else f"{low} to {high}"
+        raise ValueError(f"{name} holds {wrong[0]}; expected {expected}.")
+
+
+def known(value: Any) -> np.ndarray:
+    """The numbers to check in an argument: none, if it is traced."""
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    return np.ravel([] if traced else np.asarray(value))

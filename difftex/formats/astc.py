@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from difftex.formats.extra import require
+from difftex.formats.errors import require
 from difftex.formats.layouts import layout_of
 from difftex.formats.strips import as_blocks, from_strip, to_strip
 

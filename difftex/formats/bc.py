@@ -9,7 +9,7 @@ import numpy as np
 
 from difftex.formats import dds
 from difftex.formats.encoded import Encoded
-from difftex.formats.extra import require
+from difftex.formats.errors import require
 from difftex.formats.layouts import layout_of
 from difftex.formats.strips import as_blocks, from_strip, to_strip
 
@@ -43,7 +43,26 @@ def _compress(tiles: np.ndarray, format: str, profile: str = "") -> np.ndarray:
 
 
 def _encode_bc7(tiles: np.ndarray) -> np.ndarray:
-    return _compress(tiles, "bc7", "basic" if (tiles[..., 3] == 255).all() else "alpha_basic")
+    """Opaque blocks stay opaque, though the encoder would trade that for a step of colour."""
+    opaque = _are_opaque(tiles)
+    blocks = _compress(tiles, "bc7", "basic").copy()  # This profile takes no notice of alpha.
+    (again,) = np.nonzero(~opaque | ~_are_opaque(decode(blocks, "bc7", False)))
+    if len(again):
+        second = _made_opaque(_compress(tiles[again], "bc7", "alpha_basic"), opaque[again])
+        sound = ~opaque[again] | _are_opaque(decode(second, "bc7", False))
+        blocks[again[sound]] = second[sound]
+    return _made_opaque(blocks, opaque)
+
+
+def _are_opaque(tiles: np.ndarray) -> np.ndarray:
+    return np.all(tiles[..., 3] == 255, axis=(1, 2))
+
+
+def _made_opaque(blocks: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """In mode 6, set both alphas, and the lowest bit that each shares with its colour."""
+    in_mode_6, words = blocks[:, 0] & 127 == 64, blocks.view("<u8")
+    bits = np.array([2**64 - 2**49, 1], "<u8")
+    return np.where((chosen & in_mode_6)[:, None], words | bits, words).view(np.uint8)
 
 
 def _decode_bc4(blocks: np.ndarray, signed: bool) -> np.ndarray:

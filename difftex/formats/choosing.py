@@ -12,6 +12,7 @@ from difftex.sampling.texture import Kind
 
 PLAIN = ("uint8", "uint16", "float16", "float32")
 FORMATS = (*PLAIN, "bc1", "bc3", "bc4", "bc5", "bc7", "etc2", *(f"astc{n}" for n in ASTC_SIZES))
+ONLY_LINEAR = (*PLAIN[1:], "bc4", "bc5")
 
 _SLACK = 0.5 / 255  # Rounding error in the arithmetic that made the values is not a loss.
 
@@ -19,7 +20,7 @@ _SLACK = 0.5 / 255  # Rounding error in the arithmetic that made the values is n
 def gpu_format(format: str, texels: np.ndarray, srgb: bool) -> tuple[str, int]:
     """The name in `layouts` that holds these [N, C] texels, and the channels to give it."""
     channels = texels.shape[-1]
-    if srgb and format in (*PLAIN[1:], "bc4", "bc5"):
+    if srgb and format in ONLY_LINEAR:
         raise ValueError(
             f"srgb is True, and {format} has no sRGB form. Choose 'uint8' or 'bc7', or convert the "
             "colours with difftex.srgb_to_linear and leave srgb out."

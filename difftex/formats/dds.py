@@ -26,6 +26,7 @@ _Extension = namedtuple("_Extension", "format dimension flags layers alpha_mode"
 
 _REQUIRED, _PITCH, _MIP_COUNT, _LINEAR_SIZE, _DEPTH = 0x1007, 0x8, 0x20000, 0x80000, 0x800000
 _ALPHA, _ONLY_ALPHA, _FOURCC, _RGB, _GREY, _SIGNED = 0x1, 0x2, 0x4, 0x40, 0x20000, 0x80000
+_UNSUPPORTED = 0x8 | 0x20 | 0x200 | 0x40000  # Palettes, YUV, and bumps with luminance.
 _COMPLEX, _TEXTURE, _MIPMAP = 0x8, 0x1000, 0x400000
 _CUBE, _FACES, _VOLUME = 0x200, 0xFC00, 0x200000
 _1D, _2D, _3D, _EXTENDED_CUBE, _PREMULTIPLIED = 2, 3, 4, 0x4, 2
@@ -114,7 +115,7 @@ def _format(header: _Header, extension: _Extension | None) -> tuple[str, str]:
             raise ValueError(f"its FourCC {header.fourcc!r} is not supported")
         return formats.FOURCC[header.fourcc], "agb" * (header.fourcc == b"RXGB")
     flags = header.format_flags
-    if not flags & (_RGB | _GREY | _ONLY_ALPHA | _SIGNED) or flags & 0x40228:
+    if not flags & (_RGB | _GREY | _ONLY_ALPHA | _SIGNED) or flags & _UNSUPPORTED:
         raise ValueError(f"its pixel format, with flags {flags:#x}, is not supported")
     masks = {"r": header.r, "g": header.g, "b": header.b} if flags & ~(_ONLY_ALPHA | _ALPHA) else {}
     masks["a"] = header.a if flags & (_ALPHA | _ONLY_ALPHA | _SIGNED) else 0
@@ -167,7 +168,7 @@ def _pitches(
     if size <= total(tight):
         return tight
     for pitches in (aligned, given):
-        if size == total(pitches) and header.pitch in (pitches[0], pitches[0] * header.height):
+        if size == total(pitches):
             return pitches
     # Spare bytes after one chain are harmless, if the pitch confirms the width and the format.
     if _chains(kind, shapes[0]) == 1 and header.pitch in (0, tight[0], tight[0] * grids[0][1]):

@@ -7,7 +7,7 @@ from difftex.formats.layouts import ASTC_SIZES, fields_of, spelled
 _INTEGERS = ["unorm", "uint", "snorm", "sint"]
 _WORDS = ["float", "uint", "sint"]
 
-# A typeless format, then each of its types in turn.
+# Each layout's types follow these numbers in turn.
 _FAMILIES = {
     **{n: ("rgba"[:c], 32, _WORDS) for n, c in [(1, 4), (5, 3), (15, 2)]},
     **{n: ("rgba"[:c], 16, ["float", *_INTEGERS]) for n, c in [(9, 4), (33, 2)]},
@@ -45,6 +45,7 @@ DXGI_LINEAR = {
     96: "bc6h_signed",
     115: "b4g4r4a4_unorm",
 }
+DXGI_LINEAR |= {40: "r32_float", 55: "r16_unorm"}  # Depth. They come last, so are never written.
 DXGI_SRGB = {n + 1: name for n, name in _WITH_SRGB.items()}
 DXGI_SRGB |= {91: "b8g8r8a8_unorm", 93: "b8g8r8x8_unorm"}
 # Only those that every tool takes for unorm. A typeless 16-bit field may as well be a half.

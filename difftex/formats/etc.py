@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from difftex.formats.extra import require
+from difftex.formats.errors import require
 from difftex.formats.layouts import layout_of
 from difftex.formats.strips import as_blocks, from_strip, to_strip
 
@@ -35,7 +35,8 @@ def decode(blocks: np.ndarray, format: str, srgb: bool) -> np.ndarray:
 def encode(tiles: np.ndarray, format: str, srgb: bool) -> np.ndarray:
     encoder = getattr(require("etcpak", "Writing ETC2"), f"compress_{_ENCODERS[format]}")
     rgba = np.pad(tiles, [(0, 0)] * 3 + [(0, 4 - tiles.shape[-1])])
-    return as_blocks(encoder(*to_strip(rgba)), layout_of(format).size)
+    blocks = as_blocks(encoder(*to_strip(rgba)), layout_of(format).size)
+    return blocks[: len(tiles)]  # R11 comes with a spare half.
 
 
 def _decode_eac(blocks: np.ndarray, signed: bool) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 
 from difftex.formats.alpha import straightened
 from difftex.formats.encoded import check_size
+from difftex.formats.errors import naming
 from difftex.formats.ktx2 import BASIS
 from difftex.formats.uncompressed import normalize
 from difftex.sampling.texture import Shape, chain_shapes
@@ -71,6 +72,8 @@ def level_shapes(reader: Any, name: str) -> list[Shape]:
     spec = reader.spec(0, 0)
     if spec.deep or spec.depth > 1:
         raise ValueError(f"{name}: it holds a volume or deep samples, not a flat image")
+    if spec.get_string_attribute("tiff:ColorSpace") == "palette" and spec.alpha_channel > 0:
+        raise ValueError(f"{name}: a TIFF with both a palette and alpha is not supported; use RGBA")
     shapes: list[Shape] = [(spec.height, spec.width)]
     while (level := reader.spec_dimensions(0, len(shapes))).width:
         shapes.append((level.height, level.width))
@@ -87,11 +90,9 @@ def level_shapes(reader: Any, name: str) -> list[Shape]:
 def read_levels(reader: Any, name: str, premultiplied: bool | None) -> list[np.ndarray]:
     """float32 levels, upright and with straight alpha."""
     shapes, spec = level_shapes(reader, name), reader.spec()
-    try:
+    with naming(name):
         for shape in (shapes[0], (spec.height, spec.width)):
             check_size((*shape, spec.nchannels))
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
     premultiplied = is_premultiplied(reader) if premultiplied is None else premultiplied
     swap, rows, columns = _upright(reader)
     arguments = 0, spec.nchannels, _read_type(spec)

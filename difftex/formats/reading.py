@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +11,7 @@ import numpy as np
 from difftex.formats import coding, dds, images, ktx2
 from difftex.formats.alpha import straightened
 from difftex.formats.encoded import Stored
+from difftex.formats.errors import naming
 from difftex.sampling.texture import Kind, Texture
 
 
@@ -43,7 +42,7 @@ def load(path: str | os.PathLike[str], *, premultiplied: bool | None = None) -> 
             f"{name} holds {stored.cubes} cubes, which load as an array with six layers each.",
             stacklevel=2,
         )
-    with _naming(name):
+    with naming(name):
         levels = [_arranged(level, stored) for level in coding.decode(stored.encoded)]
     if stored.premultiplied if premultiplied is None else premultiplied:
         levels = [straightened(level, stored.encoded.srgb) for level in levels]
@@ -53,16 +52,8 @@ def load(path: str | os.PathLike[str], *, premultiplied: bool | None = None) -> 
 
 
 def read_container(name: str, container: str) -> Stored:
-    with open(name, "rb") as file, _naming(name):
+    with open(name, "rb") as file, naming(name):
         return (dds if container == "DDS" else ktx2).read(file)
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
 
 
 def _arranged(level: np.ndarray, stored: Stored) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 
-from difftex.formats.extra import require
+from difftex.formats.errors import require
 
 _CHUNK = 2**18
 

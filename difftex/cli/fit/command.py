@@ -9,6 +9,7 @@ import typer
 
 from difftex.cli.errors import one_line_errors, warn
 from difftex.cli.fit import job
+from difftex.cli.fit.export import from_flags
 from difftex.cli.fit.processes import all_or_none, join
 from difftex.fitting.recovery import OUTLIER_SCALE
 
@@ -25,6 +26,14 @@ def fit(
     anisotropy: Annotated[
         int, typer.Option(min=1, max=16, help="Of the GPU sampler for --mips. 1 is trilinear.")
     ] = 16,
+    export: Annotated[
+        str | None,
+        typer.Option(metavar="ktx2|dds", help="Fit mips, and write them as one file in --out."),
+    ] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(help="Of the export: uint8 by default, or bc1, bc3, bc7, etc2, astc4x4 ..."),
+    ] = None,
     material: Annotated[
         str | None, typer.Option(help="Fit this material alone. The others only occlude.")
     ] = None,
@@ -57,8 +66,9 @@ def fit(
             )
             join(coordinator, processes, process_id)
             with all_or_none():
+                exported = from_flags(export, format)
                 inputs = job.prepare(paths, mesh, options, out, resume, overwrite)
-            metrics = job.run(inputs, anisotropy if mips else None)
+            metrics = job.run(inputs, anisotropy if mips or exported else None, exported)
     except KeyboardInterrupt:
         warn("interrupted; repeat the command with --resume to go on")
         raise typer.Exit(130) from None

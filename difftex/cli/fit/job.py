@@ -17,6 +17,7 @@ from tqdm.auto import tqdm
 import difftex as dt
 from difftex import fitting, scene
 from difftex.cli.fit import checkpoint, meshes, observing, report, scoring
+from difftex.cli.fit.export import Export
 from difftex.cli.fit.observing import Views
 from difftex.cli.fit.processes import is_first
 from difftex.cli.output import decibels, eight_bits, png
@@ -106,7 +107,7 @@ def prepare(
     )
 
 
-def run(job: Job, mip_anisotropy: int | None) -> Metrics | None:
+def run(job: Job, mip_anisotropy: int | None, export: Export | None = None) -> Metrics | None:
     """Fit, with mips if a sampler's anisotropy is given. The first process scores and writes."""
     result, errors = _recover(job)
     image, coverage = eight_bits(result.image), np.asarray(result.coverage)
@@ -128,7 +129,10 @@ def run(job: Job, mip_anisotropy: int | None) -> Metrics | None:
     for name, views in job.view_sets.items():
         metrics[name], rows[name] = _score(job, views, image)
     if chain and mip_anisotropy:
-        metrics["mips"] = _score_mips(job, image, chain, mip_anisotropy)
+        chains = {"box": dt.mipmap(image, srgb=True), "fitted": chain}
+        if export:
+            files[export.name], chains["exported"] = export.encode(chain)
+        metrics["mips"] = _score_mips(job, chains, mip_anisotropy)
         files |= {report.LEVEL.format(i): png(level) for i, level in enumerate(chain.levels)}
     files[report.FIGURE] = report.figure(rows)
     metrics["seconds"] = time.perf_counter() - job.began
@@ -184,8 +188,7 @@ def _fit_mips(job: Job, image: np.ndarray, anisotropy: int) -> dt.Texture:
     return jax.tree.map(eight_bits, fitted)
 
 
-def _score_mips(job: Job, image: np.ndarray, fitted: dt.Texture, anisotropy: int) -> Metrics:
-    chains = {"box": dt.mipmap(image, srgb=True), "fitted": fitted}
+def _score_mips(job: Job, chains: dict[str, dt.Texture], anisotropy: int) -> Metrics:
     scores = {
         name: scoring.score_chains(job.mesh, views, chains, _gpu_sampler(job, anisotropy))
         for name, views in job.view_sets.items()

@@ -16,12 +16,13 @@ from difftex.formats.atomic import write_atomically
 TEXTURE, COVERAGE, GLB = "texture.png", "coverage.png", "textured.glb"
 FIGURE, METRICS, CHECKPOINT = "figure.png", "metrics.json", "checkpoint.npz"
 LEVEL = "mips/level_{}.png"
+EXPORTS = {"ktx2": "texture.ktx2", "dds": "texture.dds"}
 FIGURE_VIEWS = 4
 
 
 def existing(out: Path) -> list[Path]:
     """The files that an earlier fit left."""
-    names = [TEXTURE, COVERAGE, GLB, FIGURE, METRICS, CHECKPOINT]
+    names = [TEXTURE, COVERAGE, GLB, FIGURE, METRICS, CHECKPOINT, *EXPORTS.values()]
     paths = [out / name for name in (*names, *map(LEVEL.format, range(32)))]
     return [path for path in paths if path.exists()]
 

@@ -39,7 +39,7 @@ def over_taps(visit: Callable[[T, Tap], T], total: T, probes: Probes, plan: Plan
         if probes.pages is not None:
             return over_resident(weighted, total, uv, level, plan, probes.pages)
         if plan.tile_shape:
-            return over_wanted(visit, total, uv, level, plan, length * jnp.ones_like(share))
+            return over_wanted(visit, total, uv, level, plan, length * jnp.ones_like(uv[0]))
         over_level = over_faces if plan.kind == "cube" else over_kernel
         return over_level(weighted, total, uv, level, plan)
 

@@ -1,0 +1,188 @@
+"""The host's side of a streamed texture: it moves tiles from the file into the pool."""
+
+from __future__ import annotations
+
+import math
+import os
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from difftex.formats.images import opened
+from difftex.sampling.streamed import ABSENT, StreamedTexture, tile_grids
+from difftex.sampling.texture import MAX_TEXELS, level_offsets
+from difftex.streaming.residency import Slots, by_priority
+from difftex.streaming.source import read_layout, read_tile
+
+if TYPE_CHECKING:
+    from jaxtyping import ArrayLike, Float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    """What `TileCache.update` did, in tiles.
+
+    Attributes:
+        needed: Those that the feedback asked for.
+        loaded: Those read from the file, coarser ancestors included.
+        evicted: Those that made room for them.
+        missing: Needed tiles that are still absent. At 0, the lookups are exact.
+    """
+
+    needed: int
+    loaded: int
+    evicted: int
+    missing: int
+
+
+class TileCache:
+    """Keeps the tiles of a file that the views need, in a pool of fixed size.
+
+    The levels that fit in one tile are always resident. Texels have the values that `load` gives.
+
+    Args:
+        path: A tiled TIFF (or .tx) or EXR with a full mip chain, as `make_tiled` writes.
+        budget: The most bytes for the pool and the page table together.
+        dtype: How the pool stores texels. float16 holds twice as many.
+
+    Raises:
+        ValueError: The file cannot be streamed, or the budget is too small for the coarsest levels.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], budget: float, *, dtype: DTypeLike = np.float32
+    ) -> None:
+        if not jnp.issubdtype(dtype, jnp.floating):
+            raise TypeError(f"dtype is {dtype!r}; expected a float type, such as 'float16'.")
+        self._name, self._dtype = os.path.abspath(path), jax.dtypes.canonicalize_dtype(dtype)
+        with opened(self._name) as reader:
+            self._layout = layout = read_layout(reader, self._name)
+            self._grids = tile_grids(layout.level_shapes, layout.tile_shape)
+            self._firsts, tail = level_offsets(self._grids), self._grids.index((1, 1))
+            sizes = list(map(math.prod, layout.level_shapes[tail:]))
+            self._slot_texels = math.prod(layout.tile_shape)
+            self._pinned = math.ceil(sum(sizes) / self._slot_texels)
+            self._slots = Slots(self._slots_within(budget, self._firsts[tail]))
+            tiles = range(self._firsts[tail], self._firsts[-1])
+            coarsest = np.concatenate([self._read(reader, tile) for tile in tiles])
+        self._table = np.full(self._firsts[-1], ABSENT, np.int32)
+        self._table[tiles] = list(accumulate(sizes[:-1], initial=0))
+        shape = (self._pinned + self._slots.count) * self._slot_texels, layout.channels
+        self._pool = jnp.zeros(shape, self._dtype)
+        for start in range(0, len(coarsest), self._slot_texels):
+            self._write(coarsest[start : start + self._slot_texels], start)
+        self._publish()
+
+    @property
+    def texture(self) -> StreamedTexture:
+        """The texture to sample. Ask again after each `update`, which reuses the pool's memory."""
+        return self._texture
+
+    @property
+    def resident_bytes(self) -> int:
+        """The part of the budget in use: the page table, and the slots that hold a tile."""
+        return self._table.nbytes + (self._pinned + len(self._slots.of_tile)) * self._slot_bytes
+
+    def update(
+        self, feedback: Float[ArrayLike, " tiles"], *, max_loads: int | None = None
+    ) -> Update:
+        """Load what `feedback` asks for, coarse to fine, as far as the budget allows.
+
+        Args:
+            feedback: From `difftex.streaming.feedback`.
+            max_loads: The most tiles to read now, to bound the time that a frame takes.
+
+        Raises:
+            OSError, ValueError: A tile cannot be read. The others are loaded, `texture` stays
+                usable, and the next update tries that tile again.
+        """
+        demand = np.asarray(feedback, np.float32)
+        if demand.shape != self._table.shape:
+            raise ValueError(
+                f"feedback has shape {demand.shape}; expected {self._table.shape}. Get it from "
+                "this cache's texture, and sum a batch over its leading axes."
+            )
+        if max_loads is not None and not (isinstance(max_loads, Integral) and max_loads >= 0):
+            raise ValueError(f"max_loads is {max_loads!r}; expected a whole number, or None.")
+        wanted = by_priority(demand, self._grids[: self._grids.index((1, 1))])
+        absent = [tile for tile in wanted[: self._slots.count] if self._table[tile] == ABSENT]
+        absent, free = absent[:max_loads], self._slots.count - len(self._slots.of_tile)
+        self._slots.touch(wanted)
+        try:
+            if absent:
+                self._load(absent)
+        finally:
+            self._slots.touch(wanted)
+            self._publish()
+        return Update(
+            needed=int(np.sum(demand > 0)),
+            loaded=len(absent),
+            evicted=max(0, len(absent) - free),
+            missing=int(np.sum((demand > 0) & (self._table == ABSENT))),
+        )
+
+    @property
+    def _slot_bytes(self) -> int:
+        return self._slot_texels * self._layout.channels * self._dtype.itemsize
+
+    def _slots_within(self, budget: float, tiles: int) -> int:
+        least = 4 * self._firsts[-1] + self._pinned * self._slot_bytes
+        if not (isinstance(budget, Real) and budget >= least):
+            raise ValueError(
+                f"budget is {budget!r}; expected at least {least} bytes, for the page table and "
+                f"the coarsest levels of {self._name}."
+            )
+        addressable = MAX_TEXELS // self._slot_texels - self._pinned
+        return int(min((budget - least) / self._slot_bytes, tiles, addressable))
+
+    def _load(self, tiles: list[int]) -> None:
+        failures = []
+        with opened(self._name) as reader:
+            if read_layout(reader, self._name) != self._layout:
+                raise ValueError(f"{self._name}: its size has changed; make a new TileCache")
+            for tile in tiles:
+                try:
+                    texels = self._read(reader, tile)
+                except ValueError as error:
+                    failures.append(error)
+                    continue
+                slot, evicted = self._slots.take(tile)
+                if evicted is not None:
+                    self._table[evicted] = ABSENT
+                start = (self._pinned + slot) * self._slot_texels
+                self._write(texels, start)
+                self._table[tile] = start
+        if failures:
+            raise failures[0]
+
+    def _read(self, reader: Any, tile: int) -> np.ndarray:
+        level = bisect_right(self._firsts, tile) - 1
+        row, column = divmod(tile - self._firsts[level], self._grids[level][1])
+        texels = read_tile(reader, self._name, self._layout, level, row, column)
+        if (abs(texels[np.isfinite(texels)]) > float(jnp.finfo(self._dtype).max)).any():
+            raise ValueError(f"{self._name}: its values overflow {self._dtype}; use float32")
+        return texels
+
+    def _write(self, texels: np.ndarray, start: int) -> None:
+        slot = np.zeros((self._slot_texels, self._layout.channels), self._dtype)
+        slot[: len(texels)] = texels  # One shape for every write, so one compilation.
+        self._pool = _overwrite(self._pool, slot, np.int32(start))
+
+    def _publish(self) -> None:
+        shapes = self._layout.level_shapes, self._layout.tile_shape
+        self._texture = StreamedTexture(self._pool, jax.device_put(self._table.copy()), *shapes)
+
+
+# In place: a second pool, however brief, would break the budget.
+@partial(jax.jit, donate_argnames="pool")
+def _overwrite(pool: Array, texels: Array, start: Array) -> Array:
+    return lax.dynamic_update_slice_in_dim(pool, texels, start, axis=0)

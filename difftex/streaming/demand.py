@@ -1,0 +1,45 @@
+"""Which tiles a view needs: the transpose of sampling, with one texel for each tile."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+
+from difftex.sampling.sample import sample
+from difftex.sampling.sampler import Sampler
+from difftex.sampling.streamed import StreamedTexture
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, ArrayLike, Float
+
+
+def feedback(
+    texture: StreamedTexture, uv: Float[ArrayLike, "*lookups 2"], sampler: Sampler, **keywords: Any
+) -> Float[Array, " tiles"]:
+    """How much these lookups need each tile, whether it is resident or not.
+
+    It takes the arguments of `sample`, works under `jit` and `vmap`, and has no gradient.
+
+    Returns:
+        For each entry of the page table, the taps that fall on that tile, with a lookup's probes
+        sharing one vote. Add up the feedback of several views to serve them all.
+    """
+    if not isinstance(texture, StreamedTexture):
+        raise TypeError(
+            f"texture is of type {type(texture).__name__}; expected a TileCache's .texture."
+        )
+    # A stochastic lookup may read any texel that the full filter does.
+    lookups = jax.lax.stop_gradient({"uv": uv} | keywords | {"key": None, "border_color": None})
+    return _feedback(texture, sampler, lookups)
+
+
+@jax.jit
+def _feedback(texture: StreamedTexture, sampler: Sampler, lookups: dict[str, Any]) -> Array:
+    def taps(tiles: Array) -> Array:
+        counter = replace(texture, texels=tiles[:, None], page_table=None)  # type: ignore[arg-type]
+        return sample(counter, sampler=sampler, **lookups).sum()
+
+    return jax.grad(taps)(jnp.zeros(texture.page_table.shape, jnp.float32))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import typer
 
+from difftex.cli.compare.command import compare
 from difftex.cli.demo.command import demo
 from difftex.cli.fit.command import fit
 
@@ -15,5 +16,5 @@ def main() -> None:
     """Differentiable texture sampling for JAX."""
 
 
-for command in (demo, fit):
+for command in (demo, compare, fit):
     app.command()(command)

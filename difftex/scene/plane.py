@@ -5,6 +5,10 @@ A view is a homography from (x, y, 1) to (u, v, 1), with x and y in pixels from 
 
 from __future__ import annotations
 
+from functools import partial
+from statistics import NormalDist
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -12,23 +16,33 @@ from jaxtyping import Array, Float
 
 from difftex.sampling.derivatives import derivatives_from_function
 from difftex.sampling.sample import sample
-from difftex.sampling.sampler import Sampler
+from difftex.sampling.sampler import Sampler, Wrap
 from difftex.sampling.texture import Shape
+
+Pixels = int | Shape  # A square picture's side, or a height and a width.
+
+SIGMA = 0.5  # Of the Gaussian pixel filter, in pixels.
 
 
 def look_at(
-    uv: np.ndarray, distance: float, tilt: float, turn: float, pixels: int, shape: Shape
+    uv: np.ndarray,
+    distance: float,
+    tilt: float,
+    turn: float,
+    pixels: Pixels,
+    shape: Shape,
+    focal: float = 4,
 ) -> Float[np.ndarray, "3 3"]:
-    """A square view centred on `uv`, of a plane with the square texels of an image of `shape`.
+    """A view centred on `uv`, of a plane with the square texels of an image of `shape`.
 
     `distance` is the width of the central pixel in texels. `tilt`, from the plane's normal, and
-    `turn`, about it, are in radians. The field of view is 14 degrees, so the horizon stays out of
-    the picture up to a tilt of 82 degrees.
+    `turn`, about it, are in radians. `focal` is in picture heights. The horizon stays out of the
+    picture while tan(tilt) < 2 focal.
     """
-    focal = 4 * pixels
-    centred = np.array([[1, 0, -pixels / 2], [0, 1, -pixels / 2], [0, 0, 1]])
+    height, width = np.broadcast_to(pixels, 2)
+    centred = np.array([[1, 0, -width / 2], [0, 1, -height / 2], [0, 0, 1]])
     onto_plane = np.array(
-        [[distance, 0, 0], [0, distance / np.cos(tilt), 0], [0, np.tan(tilt) / focal, 1]]
+        [[distance, 0, 0], [0, distance / np.cos(tilt), 0], [0, np.tan(tilt) / (focal * height), 1]]
     )
     cos, sin = np.cos(turn), np.sin(turn)
     turned = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
@@ -36,9 +50,9 @@ def look_at(
     return to_uv @ turned @ onto_plane @ centred
 
 
-def pixel_lookups(view: Float[Array, "3 3"], pixels: int) -> dict[str, Float[Array, "y x 2"]]:
+def pixel_lookups(view: Float[Array, "3 3"], pixels: Pixels) -> dict[str, Float[Array, "y x 2"]]:
     """`uv`, `duv_dx` and `duv_dy` at the pixel centres, exactly."""
-    x, y = jnp.meshgrid(*2 * [jnp.arange(pixels, dtype=view.dtype) + 0.5])
+    x, y = (corner + 0.5 for corner in _corners(pixels, view))
     uv, duv_dx, duv_dy = derivatives_from_function(
         lambda xy: _project(view, xy[..., 0], xy[..., 1]), jnp.stack([x, y], axis=-1)
     )
@@ -46,23 +60,40 @@ def pixel_lookups(view: Float[Array, "3 3"], pixels: int) -> dict[str, Float[Arr
 
 
 def supersample(
-    image: Float[Array, "H W C"], view: Float[Array, "3 3"], pixels: int, samples: int
+    image: Float[Array, "H W C"],
+    view: Float[Array, "3 3"],
+    pixels: Pixels,
+    samples: int,
+    wrap: Wrap = "repeat",
+    gaussian: bool = False,
 ) -> Float[Array, "y x C"]:
-    """The mean of the repeating image over each pixel, from bilinear point samples and no mips.
+    """The mean of the image over each pixel, or under a Gaussian, from bilinear point samples.
 
     The points form a golden-ratio lattice. No two share a row or a column, which suits footprints
     that are long in any one direction.
     """
-    x, y = jnp.meshgrid(*2 * [jnp.arange(pixels, dtype=view.dtype)])
     i = np.arange(samples) - (samples - 1) / 2
     offsets = np.stack([0.5 + i * (5**0.5 - 1) / 2, 0.5 + i / samples], axis=-1) % 1
+    if gaussian:
+        offsets = np.vectorize(NormalDist(0.5, SIGMA).inv_cdf)(offsets)
+    return _mean(image, view, jnp.asarray(offsets, view.dtype), pixels, wrap)
+
+
+@partial(jax.jit, static_argnames=["pixels", "wrap"])
+def _mean(image: Array, view: Array, offsets: Array, pixels: Pixels, wrap: Wrap) -> Array:
+    x, y = _corners(pixels, view)
 
     def add(total: Array, offset: Array) -> tuple[Array, None]:
         uv = _project(view, x + offset[0], y + offset[1])
-        return total + sample(image, uv, Sampler.bilinear()), None
+        return total + sample(image, uv, Sampler.bilinear(wrap=wrap)), None
 
-    zeros = jnp.zeros((pixels, pixels, image.shape[-1]), image.dtype)
-    return lax.scan(add, zeros, jnp.asarray(offsets, view.dtype))[0] / samples
+    zeros = jnp.zeros((*x.shape, image.shape[-1]), image.dtype)
+    return lax.scan(add, zeros, offsets)[0] / len(offsets)
+
+
+def _corners(pixels: Pixels, view: Array) -> list[Array]:
+    sides = np.broadcast_to(pixels, 2)[::-1]
+    return jnp.meshgrid(*(jnp.arange(side, dtype=view.dtype) for side in sides))
 
 
 def _project(view: Array, x: Array, y: Array) -> Array:

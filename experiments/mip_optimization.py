@@ -23,7 +23,7 @@ from matplotlib.figure import Figure
 
 import difftex as dt
 from difftex import fitting
-from experiments import common, foliage, ground, mip_filters, planes
+from experiments import common, foliage, ground, planes
 from experiments.common import Out, Quick, Seed, psnr
 
 TRILINEAR = dt.Sampler.trilinear(lod_rule="opengl")
@@ -59,6 +59,10 @@ class Renderer:
         keywords: dict[str, Any] = {"sampler": self.sampler, "lod_bias": chain.bias, **lookups}
         return self.shade(dt.sample(chain.texture, **keywords))
 
+    def biased(self, texture: dt.Texture, data: tuple[float, planes.Lookups]) -> Array:
+        """`render` for a fit, with the bias as data so that a new one compiles nothing."""
+        return self.render(Chain(texture, data[0]), data[1])
+
     def seen(self, images: Array) -> Array:
         """What is scored."""
         if not self.cut_out:
@@ -69,13 +73,9 @@ class Renderer:
         return psnr(self.seen(self.render(chain, frames.lookups)), self.seen(frames.truth))
 
 
-def fit_colors(
-    renderer: Renderer, start: dt.Texture, basis: list[Array], train: Frames, bias: float
-) -> dt.Texture:
-    def render(texture: dt.Texture) -> Array:
-        return renderer.render(Chain(texture, bias), train.lookups)
-
-    return mip_filters.fit(render, start, basis, train.truth)
+def fit_colors(renderer: Renderer, start: dt.Texture, train: Frames, bias: float) -> dt.Texture:
+    data = bias, train.lookups
+    return fitting.fit_mip_filters(renderer.biased, start, data, targets=train.truth)
 
 
 def fit_cut_out(
@@ -127,8 +127,7 @@ def tuned_chains(
         make = partial(fit_cut_out, renderer, ordinary["box + coverage"])
         choices = {"rate": RATES, "bias": BIASES[::2]}
     else:
-        start = ordinary["Kaiser"]
-        make = partial(fit_colors, renderer, start, mip_filters.changes(start))
+        make = partial(fit_colors, renderer, ordinary["Kaiser"])
         choices = {"bias": BIASES}
     if quick:
         choices = {name: [values[len(values) // 2]] for name, values in choices.items()}

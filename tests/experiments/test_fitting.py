@@ -7,17 +7,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import difftex as dt
 from experiments import (
     alignment,
     common,
     environment_map,
     ground,
-    mip_filters,
     mip_optimization,
     texture_recovery,
 )
-from tests.support import assert_close
 
 
 @pytest.fixture
@@ -46,15 +43,6 @@ def test_fitted_mips_beat_ordinary_ones(run):
     for case in ["trilinear", "anisotropic"]:
         assert max(results[case], key=lambda name: results[case][name]["psnr"]) == "fitted"
     assert results["foliage"]["fitted"]["coverage"] == pytest.approx(1, abs=0.1)
-
-
-def test_a_known_mip_filter_is_found(rng):
-    image = rng.random((16, 16, 1), np.float32)
-    blurred = sum(np.roll(image, step, axis) for step in (1, -1) for axis in (0, 1)) / 4
-    target, start = (image + blurred) / 2, dt.mipmap(image)
-    fitted = mip_filters.fit(lambda t: t.levels[0], start, mip_filters.changes(start), target)
-    assert_close(fitted.levels[0], target)
-    assert_close(fitted.levels[1], start.levels[1])
 
 
 def test_an_environment_is_recovered(run):

@@ -1,6 +1,6 @@
 """Fly over a texture that is larger than the memory for it, under several budgets.
 
-Run as `python -m experiments.streaming`. Writes texture.tx, metrics.json and figure.png under --out.
+Run as `python -m experiments.streaming`. Writes texture.tx, metrics.json and figure.png.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _lookups(
 def fly(
     path: Path, budgets: list[float], frames: int, pixels: tuple[int, int], max_loads: int
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Each budget's figures by frame, against a cache that misses nothing; and one frame's looks."""
+    """Each budget's figures by frame, against a cache that misses nothing; and its picture."""
     reference = streaming.TileCache(path, 2 * max(budgets))
     caches = {f"{b / MIB:g} MiB": streaming.TileCache(path, b) for b in budgets}
     results: dict[str, Any] = {name: [] for name in caches}
@@ -116,7 +116,7 @@ def draw(results: dict[str, Any], pictures: dict[str, np.ndarray], path: Path) -
     labels = {
         "resident_bytes": "resident memory",
         "missing": "needed tiles that are absent",
-        "psnr": f"PSNR (dB); 120 is exact",
+        "psnr": "PSNR (dB); 120 is exact",
     }
     for plot, (key, label) in zip(plots := below.subplots(1, 3), labels.items(), strict=True):
         for name, frames in results.items():

@@ -12,7 +12,6 @@ from difftex.formats.errors import require
 from difftex.formats.layouts import layout_of
 from difftex.formats.strips import as_blocks, from_strip, to_strip
 
-_ERROR_COLOR = (255, 0, 255, 255)
 _in_use = Lock()  # A context works on one image at a time.
 
 
@@ -23,12 +22,12 @@ def decode(blocks: np.ndarray, format: str, srgb: bool) -> np.ndarray:
             raise ValueError("the file is damaged: it holds invalid ASTC blocks")
         return tiles
     tiles = _decompress(blocks, format, "LDR_SRGB" if srgb else "LDR")
-    # Invalid blocks and HDR ones come out magenta. True magenta is the same in the HDR profile.
-    magenta = (tiles == _ERROR_COLOR).all(axis=-1)
-    suspects = magenta.any(axis=(1, 2))
+    # HDR blocks come out magenta, and invalid ones white. The true colours are so in HDR too.
+    doubtful = (tiles[..., [0, 2, 3]] == 255).all(axis=-1) & (tiles[..., 1] % 255 == 0)
+    suspects = doubtful.any(axis=(1, 2))
     if suspects.any():
-        wide = _decompress(blocks[suspects], format, "HDR")[magenta[suspects]]
-        if not np.allclose(255 * wide, _ERROR_COLOR, atol=2):
+        wide = _decompress(blocks[suspects], format, "HDR")[doubtful[suspects]]
+        if not np.allclose(255 * wide, tiles[doubtful], atol=2):
             raise ValueError("it holds ASTC blocks that are invalid, or HDR in an LDR format")
     return tiles
 

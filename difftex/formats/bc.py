@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,8 +70,8 @@ def _decode_bc4(blocks: np.ndarray, signed: bool) -> np.ndarray:
     """In floats, as the format is defined. Pillow truncates to 8 bits, and has no signed BC4."""
     ends = blocks[:, :2].view(np.int8 if signed else np.uint8)
     first, last = np.maximum(ends.astype(np.float32) / (127 if signed else 255), -1).T[..., None]
-    eight = first + (last - first) * np.float32([0, 7, 1, 2, 3, 4, 5, 6]) / 7
-    six = first + (last - first) * np.float32([0, 5, 1, 2, 3, 4, 0, 0]) / 5
+    eight = first + (last - first) * np.array([0, 7, 1, 2, 3, 4, 5, 6], "f4") / 7
+    six = first + (last - first) * np.array([0, 5, 1, 2, 3, 4, 0, 0], "f4") / 5
     six[:, 6:] = -1 if signed else 0, 1
     palette = np.where(ends[:, :1] > ends[:, 1:], eight, six)
     indices = blocks.view("<u8") >> np.arange(16, 64, 3, dtype=np.uint64) & 7
@@ -85,7 +86,7 @@ def _decode_bc6h(blocks: np.ndarray, format: str) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "strip.dds")
         path.write_bytes(dds.write(strip))
-        reader = oiio.ImageInput.open(str(path))
+        reader: Any = oiio.ImageInput.open(str(path))
         pixels = reader.read_image("float")
         reader.close()
     return from_strip(pixels.tobytes(), len(blocks), dtype="float32")

@@ -48,8 +48,9 @@ def for_dds(format: str, kind: Kind, srgb: bool) -> str:
     """The nearest layout that DDS can name, in the order that its old readers expect."""
     old_header = not srgb and kind != "array"
     return {
+        "r8g8_unorm": "r8a8_unorm" if old_header else format,
         "r8g8b8_unorm": "b8g8r8_unorm" if old_header else "b8g8r8x8_unorm",
-        "r8g8b8a8_unorm": "b8g8r8a8_unorm" if old_header else format,
+        "r8g8b8a8_unorm": "b8g8r8a8_unorm",
         "r16g16b16_unorm": "r16g16b16a16_unorm",
         "r16g16b16_float": "r16g16b16a16_float",
     }.get(format, format)

@@ -31,7 +31,8 @@ _COMPLEX, _TEXTURE, _MIPMAP = 0x8, 0x1000, 0x400000
 _CUBE, _FACES, _VOLUME = 0x200, 0xFC00, 0x200000
 _1D, _2D, _3D, _EXTENDED_CUBE, _PREMULTIPLIED = 2, 3, 4, 0x4, 2
 
-_MASKED = {"r8_unorm": _GREY, "b8g8r8_unorm": _RGB, "b8g8r8a8_unorm": _RGB | _ALPHA}
+_MASKED = {"r8_unorm": _GREY, "r8a8_unorm": _GREY | _ALPHA}
+_MASKED |= {"b8g8r8_unorm": _RGB, "b8g8r8a8_unorm": _RGB | _ALPHA}
 _ARRAY_MARK = b"difftex array"  # Nothing else tells an array of one layer from an image.
 
 
@@ -170,8 +171,11 @@ def _pitches(
     for pitches in (aligned, given):
         if size == total(pitches):
             return pitches
-    # Spare bytes after one chain are harmless, if the pitch confirms the width and the format.
-    if _chains(kind, shapes[0]) == 1 and header.pitch in (0, tight[0], tight[0] * grids[0][1]):
+    # Spare bytes after one chain are harmless, unless they suggest a wrong width or height.
+    spare, row, rows = size - total(tight), tight[0], grids[0][1]
+    could_be_rows = spare >= row if len(shapes) > 1 else spare % row == 0
+    confirmed = not could_be_rows if header.pitch in (0, row) else header.pitch == rows * row
+    if confirmed and _chains(kind, shapes[0]) == 1:
         return tight
     raise ValueError(f"its header is damaged: it describes {total(tight):,} bytes of {size:,}")
 

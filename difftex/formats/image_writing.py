@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,7 @@ def _through_oiio(pixels: np.ndarray, suffix: str, srgb: bool) -> bytes:
         spec.attribute("jpeg:subsampling", "4:4:4")
     with tempfile.TemporaryDirectory() as folder:  # Its Python binding writes only to files.
         path = Path(folder, f"image{suffix}")
-        writer = oiio.ImageOutput.create(str(path))
+        writer: Any = oiio.ImageOutput.create(str(path))
         written = writer.open(str(path), spec) and writer.write_image(pixels)
         if not (writer.close() and written):
             raise ValueError(f"a {suffix} file could not be written: {writer.geterror()}")

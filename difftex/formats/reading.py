@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
 from difftex.formats import coding, dds, images, ktx2
@@ -68,4 +68,4 @@ def _arranged(level: np.ndarray, stored: Stored) -> np.ndarray:
 def _texture(levels: list[np.ndarray], kind: Kind) -> Texture:
     """Packed on the host, as `Texture.from_levels` would compile for each new shape."""
     texels = np.concatenate([level.reshape(-1, level.shape[-1]) for level in levels])
-    return Texture(jnp.asarray(texels), tuple(level.shape[:-1] for level in levels), kind)
+    return Texture(jax.device_put(texels), tuple(level.shape[:-1] for level in levels), kind)

@@ -27,7 +27,8 @@ def encode(texels: np.ndarray, format: str) -> bytes:
     dtype = np.dtype(f"<{'f' if type == 'float' else 'u'}{fields[0][1] // 8}")
     if texels.shape[-1] < len(fields):
         texels = with_opaque_alpha(texels)
-    order = ["rgba".index(letter.replace("x", "a")) for letter, _ in fields]
+    letters = [letter for letter, _ in fields]
+    order = [sorted(letters, key="rgbax".index).index(letter) for letter in letters]
     return quantize(texels, dtype)[..., order].tobytes()
 
 

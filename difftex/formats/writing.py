@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from difftex.formats import choosing, coding, dds, ktx2
@@ -89,14 +90,11 @@ def _prepared(
     given: Texture | ArrayLike, format: str | None, suffix: str, srgb: bool
 ) -> tuple[str, Texture]:
     """The format's name, and a texture that it can hold, whose texels are NumPy floats."""
-    if isinstance(given, Texture):
-        type, texture = str(given.texels.dtype), as_texture(given)
-    else:
-        image = np.asarray(as_image(given, "texture"))
-        type = str(getattr(given, "dtype", image.dtype))
-        texture = Texture(image.reshape(-1, image.shape[-1]), (image.shape[:-1],), "2d")
-    texels = np.asarray(texture.texels)
-    texels = texels if texels.dtype == np.float64 else normalize(texels)
+    with np.errstate(over="ignore"):  # `check_values` reports it.
+        texture = _on_host(given)
+        stored = np.asarray(texture.texels)
+        texels: Any = normalize(stored)
+    type = stored.dtype.name if stored.dtype.name in choosing.PLAIN else "float32"
     check_size((*texture.level_shapes[0], texels.shape[-1]))
     if texels.shape[-1] > 4 and suffix not in ANY_CHANNELS:
         raise ValueError(
@@ -106,8 +104,18 @@ def _prepared(
     if format is None:
         format = _default(texels, "uint8" if srgb and suffix in CONTAINERS else type, suffix)
     format = choosing.checked_name(format, _FORMATS[suffix], suffix)
-    choosing.check_values(texels, format)
+    choosing.check_values(stored if stored.dtype == np.float64 else texels, format)
     return format, Texture(texels, texture.level_shapes, texture.kind)
+
+
+def _on_host(given: Texture | ArrayLike) -> Texture:
+    """Checked by tracing alone, which neither compiles nor copies to a device."""
+    if isinstance(given, Texture):
+        jax.eval_shape(as_texture, given)
+        return given
+    jax.eval_shape(lambda: as_image(given, "texture"))
+    image: Any = np.asarray(given)
+    return Texture(image.reshape(-1, image.shape[-1]), (image.shape[:-1],), "2d")
 
 
 def _default(texels: np.ndarray, type: str, suffix: str) -> str:

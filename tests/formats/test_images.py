@@ -1,4 +1,3 @@
-import json
 import struct
 import zlib
 
@@ -8,7 +7,9 @@ import pytest
 from PIL import Image, ImageOps
 
 import difftex as dt
-from difftex.formats import images
+from difftex.formats import encoded, images
+from tests.formats.files import levels_of
+from tests.support import assert_close
 
 
 def png_bytes(rows, width, height, depth, color_type):
@@ -84,9 +85,10 @@ def test_truncated_files(suffix, kept, tmp_path, rng):
     [
         (b"", "the file is empty"),
         (b"<html>Not found</html>", "not an image"),
-        (b"DDS " + bytes(200), "DDS files are not supported"),
+        (b"sB\x13\0" + bytes(200), "Basis Universal"),
+        (b"\xabKTX 11\xbb\r\n\x1a\n" + bytes(200), "KTX 1"),
     ],
-    ids=["empty", "text", "dds"],
+    ids=["empty", "text", "basis", "ktx1"],
 )
 def test_refusals(content, message, tmp_path):
     (tmp_path / "bad.png").write_bytes(content)
@@ -95,22 +97,76 @@ def test_refusals(content, message, tmp_path):
 
 
 def test_the_size_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_VALUES", 47)
+    monkeypatch.setattr(encoded, "MAX_VALUES", 47)
     Image.new("RGB", (4, 4)).save(tmp_path / "large.png")
     with pytest.raises(ValueError, match=r"shape \(4, 4, 3\) is past the limit of 47 values"):
         dt.load(tmp_path / "large.png")
 
 
-def test_third_party_files(test_data):
-    files = json.loads((test_data / "files" / "expected.json").read_text())
-    flat = {name: facts for name, facts in files.items() if not name.endswith(("dds", "ktx2"))}
-    assert len(flat) > 150
-    for name, facts in flat.items():
-        texture = dt.load(test_data / "files" / name)
-        (height, width), count = texture.level_shapes[0], len(texture.level_shapes)
-        assert sorted([height, width]) == sorted([facts["height"], facts["width"]]), name
-        assert count == facts["mips"], name
-        mean = np.float64(texture.texels)[: height * width].mean(axis=0)
-        np.testing.assert_allclose(
-            mean, facts["mean"], 1e-5, 1e-6 + facts["max_reader_diff"], err_msg=name
-        )
+@pytest.mark.parametrize("name", ["cmyk.jpg", "cmyk.tif"])
+def test_cmyk_becomes_rgb(name, tmp_path):
+    Image.new("CMYK", (8, 8), (255, 128, 0, 51)).save(tmp_path / name)
+    assert_close(levels_of(tmp_path / name)[0], np.full((8, 8, 3), [0, 0.4, 0.8]), 1 / 255)
+
+
+def test_a_palette_with_alpha_is_refused_not_read_as_black(tmp_path):
+    Image.new("PA", (4, 4), (1, 128)).save(tmp_path / "a.tif")
+    with pytest.raises(ValueError, match="palette and alpha"):
+        dt.load(tmp_path / "a.tif")
+
+
+def test_alpha_that_the_file_calls_premultiplied_is_divided_out(tmp_path):
+    stored, tiff, tga = (
+        np.uint8([[[10, 20, 51, 51], [9, 0, 0, 0]]]),
+        tmp_path / "a.tif",
+        tmp_path / "a.tga",
+    )
+    Image.fromarray(stored).save(tiff)
+    tags = [struct.pack("<HHIH", 338, 3, 1, kind) for kind in (2, 1)]  # ExtraSamples.
+    tiff.write_bytes(tiff.read_bytes().replace(*tags))
+    dt.save(tga, stored)
+    tga.write_bytes(tga.read_bytes()[:-27] + b"\4" + tga.read_bytes()[-26:])  # Attributes type.
+    for path in (tiff, tga):
+        assert_close(levels_of(path)[0], np.array([[[50, 100, 255, 51], [9, 0, 0, 0]]]) / 255)
+        assert_close(levels_of(path, premultiplied=False)[0], stored / 255)
+
+
+def test_exr_is_divided_by_alpha_only_when_asked(tmp_path):
+    dt.save(tmp_path / "a.exr", np.float32([[[1, 2, 3, 0.25]]]))
+    assert levels_of(tmp_path / "a.exr")[0].tolist() == [[[1, 2, 3, 0.25]]]
+    assert levels_of(tmp_path / "a.exr", premultiplied=True)[0].tolist() == [[[4, 8, 12, 0.25]]]
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "expected"),
+    [
+        (1, 1, [[0, 0, 0], [0, 1, 2], [0, 3, 4]]),
+        (-1, 2, [[0, 0, 0], [0, 0, 0], [2, 0, 0]]),
+        (-5, 9, [[0, 0, 0]] * 3),
+    ],
+)
+def test_an_exr_data_window_is_placed_in_its_picture(x, y, expected, tmp_path):
+    image = oiio.ImageBuf(np.float32([[[1], [2]], [[3], [4]]]))
+    image.set_origin(x, y)
+    image.set_full(0, 3, 0, 3, 0, 1)
+    assert image.write(str(tmp_path / "cropped.exr"))
+    assert levels_of(tmp_path / "cropped.exr")[0][..., 0].tolist() == expected
+
+
+@pytest.mark.parametrize("suffix", ["png", "tga", "tif", "webp", "exr", "dds", "ktx2"])
+def test_the_content_decides_whatever_the_name(suffix, tmp_path, rng):
+    pixels, path = rng.integers(0, 256, (3, 5, 3), np.uint8), tmp_path / f"камень.{suffix.upper()}"
+    dt.save(path, pixels)
+    for name in ["a.jpg", "a.tga", "a.dds", "a.ktx2", "a", "caf\udce9 #%d?.png"]:
+        path = path.rename(tmp_path / name)
+        assert_close(levels_of(path)[0], pixels / 255)
+
+
+@pytest.mark.parametrize("tile", [0, 16])
+def test_a_region_is_that_part_of_the_whole(tile, tmp_path, rng):
+    image, name = oiio.ImageBuf(rng.random((20, 40, 4), np.float32)), str(tmp_path / "a.tif")
+    image.set_write_tiles(tile, tile)
+    assert image.write(name)
+    with images.opened(name) as reader:
+        region = images.read_region(reader, name, 0, range(16, 20), range(16, 32))
+    assert np.array_equal(region, levels_of(name)[0][16:, 16:32])

@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import sysconfig
 import time
 from dataclasses import replace
@@ -15,7 +16,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import difftex as dt
-from difftex.cli.fit import checkpoint, meshes, pictures
+from difftex.cli.fit import checkpoint, export, meshes, pictures
 from difftex.cli.main import app
 from tests import scenes
 from tests.support import assert_close, psnr
@@ -63,7 +64,7 @@ def edit_frames(path, change):
 
 
 def test_writes_everything_and_replaces_it_only_when_asked(here):
-    assert fit("--test", "test.json", "--mips").exit_code == 0
+    assert fit("--test", "test.json", "--export", "DDS", "--format", "BC7").exit_code == 0
     texture, out = pixels("out/texture.png"), here / "out"
     metrics = json.loads((out / "metrics.json").read_text())
     assert psnr(texture[INSIDE] / 255, TRUTH[INSIDE]) > 40
@@ -78,6 +79,11 @@ def test_writes_everything_and_replaces_it_only_when_asked(here):
     reported = psnr(renders[4][whole, :3], held_out[whole, :3])
     assert metrics["test"]["psnr"] == pytest.approx(reported, abs=0.5)
     assert metrics["mips"]["test"]["fitted"] > metrics["mips"]["test"]["box"]
+    assert metrics["mips"]["test"]["exported"] < metrics["mips"]["test"]["fitted"]
+    for level in range(6):
+        exported = oiio.ImageBuf("out/texture.dds", 0, level).get_pixels()
+        dt.save("level.dds", pixels(f"out/mips/level_{level}.png"), "bc7")
+        assert_close(exported.reshape(-1, 4), dt.load("level.dds").texels)
     assert (pixels("out/mips/level_0.png") == texture).all()
     assert pixels("out/mips/level_5.png").shape == (1, 1, 3)
     assert (dt.scene.load_mesh("out/textured.glb").materials[0].base_color == texture).all()
@@ -98,7 +104,31 @@ def test_writes_everything_and_replaces_it_only_when_asked(here):
     assert contents(out) == before
     assert fit("--overwrite").exit_code == 0
     assert (pixels("out/texture.png") != texture).any()
-    assert not list(out.glob("mips/*"))
+    assert not [*out.glob("mips/*"), *out.glob("*.dds")]
+
+
+def test_an_export_is_exact_and_tagged_srgb_by_default(rng):
+    chain = dt.Texture(rng.integers(0, 256, (5, 3), np.uint8), ((2, 2), (1, 1)), "2d")
+    content, decoded = export.from_flags("ktx2", None).encode(chain)
+    assert content[12] == 43  # VK_FORMAT_R8G8B8A8_SRGB.
+    assert_close(decoded.texels, chain.texels / 255)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--format bc1", "pass --export"),
+        ("--export a.png", "expected ktx2 or dds"),
+        ("--export ktx2 --format bc5", "expected one that holds sRGB colour: uint8, bc1"),
+        ("--export dds --format etc2", "DDS has no format for sRGB etc2"),
+        ("--export dds --format bc1", "pip install 'difftex[compress]'"),
+    ],
+)
+def test_an_export_that_would_fail_is_refused_before_the_fit(flags, cause, here, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ispc_texcomp", None)
+    (line,) = fit(*flags.split()).output.splitlines()
+    assert cause in line
+    assert not (here / "out").exists()
 
 
 def test_a_killed_fit_resumes_to_the_same_result(here):

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from difftex.sampling.numerics import working_dtype
+from difftex.scene.vectors import unit
 
 MAX_PIXELS = 2**28
 
@@ -103,11 +104,3 @@ def check_camera(camera: Camera) -> None:
             f"camera has size {sides}; expected positive integers, and at most {MAX_PIXELS:,} "
             "pixels. Draw a larger picture in tiles, by moving center."
         )
-
-
-@jax.jit
-def unit(vector: Array) -> Array:
-    """Vectors of length 1 along the last axis. Zero stays zero, with a finite gradient."""
-    largest = jax.lax.stop_gradient(abs(vector).max(axis=-1, keepdims=True))
-    vector = vector / jnp.where(largest > 0, largest, 1)
-    return vector / jnp.sqrt(jnp.where(largest > 0, (vector**2).sum(axis=-1, keepdims=True), 1))

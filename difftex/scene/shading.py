@@ -14,8 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from difftex.sampling.numerics import at_least, at_most, clamp
 from difftex.sampling.sampler import check_choice
-from difftex.scene.camera import unit
-from difftex.scene.vectors import dot, per_point
+from difftex.scene.vectors import dot, per_point, unit
 
 Model = Literal["ggx", "blinn_phong", "lambert"]
 
@@ -133,7 +132,7 @@ def _radiance(model: Model, nearby: bool, *arrays: Array) -> Array:
         alpha2 = clamp(roughness, MIN_ROUGHNESS, 1) ** 4
         half = unit(light + view)
         # Not 1 - cos^2, which would round a sharp highlight away.
-        sin2 = (jnp.cross(normal, half) ** 2).sum(axis=-1, keepdims=True)
+        sin2 = dot(*2 * [jnp.cross(normal, half)])
         if model == "ggx":
             lobe = _ggx(sin2, alpha2) * _visibility(dot(normal, light), dot(normal, view), alpha2)
         else:

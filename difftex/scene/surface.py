@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from difftex.sampling.derivatives import derivatives_from_function
 from difftex.sampling.numerics import working_dtype
-from difftex.scene.camera import Camera, check_camera, unit
+from difftex.scene.camera import Camera, check_camera
 from difftex.scene.mesh import Mesh, check_mesh
-from difftex.scene.vectors import dot
+from difftex.scene.vectors import dot, unit
 
 
 @jax.tree_util.register_dataclass

@@ -1,10 +1,12 @@
-"""Arguments that hold a vector or a number for each point of a surface."""
+"""Vectors along a last axis: checks of arguments, and arithmetic that is safe at zero."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -45,7 +47,23 @@ def per_point(
 
 def dot(a: Array, b: Array) -> Array:
     """Along the last axis, which is kept."""
-    return (a * b).sum(axis=-1, keepdims=True)
+    # Not sum(): on a CPU, jaxlib 0.10.2 gets -(a * b).sum(-1) wrong where a large a is broadcast.
+    return reduce(jnp.add, jnp.split(a * b, a.shape[-1], axis=-1))
+
+
+def magnitude(vector: Array) -> Array:
+    """The largest component's size, or 1 for zero: a divisor that keeps products in range."""
+    parts = jnp.split(abs(jax.lax.stop_gradient(vector)), vector.shape[-1], axis=-1)
+    largest = reduce(jnp.maximum, parts)
+    return jnp.where(largest > 0, largest, 1)
+
+
+@jax.jit
+def unit(vector: Array) -> Array:
+    """Vectors of length 1 along the last axis. Zero stays zero, with a finite gradient."""
+    vector = vector / magnitude(vector)
+    square = dot(vector, vector)
+    return vector / jnp.sqrt(jnp.where(square > 0, square, 1))
 
 
 def root(x: Array) -> Array:

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from difftex.sampling.numerics import working_dtype
-from difftex.scene.camera import unit
-from difftex.scene.vectors import dot, per_point
+from difftex.scene.vectors import dot, magnitude, per_point, unit
 
 
 def bump_normal(
@@ -48,19 +47,14 @@ def _bump_normal(
     q_u: Array, q_v: Array, h_u: Array, h_v: Array, normal: Array | None = None
 ) -> Array:
     # Rescaling u or v changes nothing, and keeps products in range in a tiny or a huge scene.
-    (q_u, h_u), (q_v, h_v) = _rescaled(q_u, h_u), _rescaled(q_v, h_v)
+    q_u, h_u = q_u / magnitude(q_u), h_u / magnitude(q_u)
+    q_v, h_v = q_v / magnitude(q_v), h_v / magnitude(q_v)
     across = jnp.cross(q_u, q_v)
     normal = unit(across if normal is None else normal)
     area = dot(across, normal)  # Negative where the uvs are mirrored.
     tilt = h_u * jnp.cross(normal, q_v) + h_v * jnp.cross(q_u, normal)
     spanned = abs(area) > jnp.finfo(area.dtype).eps
     return unit(jnp.where(spanned, abs(area) * normal + jnp.sign(area) * tilt, normal))
-
-
-def _rescaled(tangent: Array, slope: Array) -> tuple[Array, Array]:
-    size = jax.lax.stop_gradient(abs(tangent).max(axis=-1, keepdims=True))
-    size = jnp.where(size > 0, size, 1)
-    return tangent / size, slope / size
 
 
 def slopes(

@@ -14,9 +14,8 @@ from difftex.sampling.numerics import working_dtype
 from difftex.sampling.sample import sample
 from difftex.sampling.sampler import Sampler
 from difftex.sampling.texture import Texture
-from difftex.scene.camera import unit
 from difftex.scene.mesh import Mesh, check_mesh
-from difftex.scene.vectors import dot, root
+from difftex.scene.vectors import dot, root, unit
 from difftex.surface.bump import one_height_each
 from difftex.surface.welding import Copies, find_copies, means, shared_mean
 

@@ -18,8 +18,7 @@ from jaxtyping import Array, ArrayLike, Float
 from difftex.sampling.numerics import as_texels, working_dtype
 from difftex.sampling.sampler import Wrap, check_choice, wrap_modes
 from difftex.sampling.texture import Texture, finest_level
-from difftex.scene.camera import unit
-from difftex.scene.vectors import dot, per_point, root
+from difftex.scene.vectors import dot, per_point, root, unit
 
 Convention = Literal["opengl", "directx"]
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from difftex.scene.camera import unit
 from difftex.scene.mesh import Mesh, check_mesh
+from difftex.scene.vectors import unit
 
 MAX_FACES = 2**24
 

@@ -6,6 +6,7 @@ import pytest
 from jax.test_util import check_grads
 
 from difftex.scene import DirectionalLight, PointLight, shade
+from difftex.scene.vectors import dot
 from tests.support import assert_close, assert_finite
 
 MODELS = ["lambert", "blinn_phong", "ggx"]
@@ -102,6 +103,12 @@ def test_degenerate_inputs_give_finite_values_and_gradients(model):
     radiance = jax.jit(total)(*inputs)
     assert_finite(radiance)
     assert not radiance[:, 0].any()
+
+
+def test_large_broadcast_dot_products_survive_compilation(rng):
+    a, b = rng.random((48, 48, 3), np.float32), rng.random((64, 48, 48, 3), np.float32)
+    negated = jax.jit(lambda a, b: -dot(a[None], b)[..., 0])
+    assert_close(negated(a, b), -(a * b).sum(axis=-1))
 
 
 def test_a_sampled_roughness_may_keep_its_channel():

@@ -1,5 +1,6 @@
 """Inputs and checks that several test files share."""
 
+import re
 from typing import NamedTuple
 
 import jax
@@ -105,6 +106,13 @@ def assert_close(actual, expected, tolerance=1e-5):
 def assert_finite(tree):
     for path, leaf in jax.tree.leaves_with_path(tree):
         assert np.isfinite(leaf).all(), path
+
+
+def reduced_shapes(compiled):
+    """The shapes of the floats that the devices add up between them, sorted."""
+    results = " ".join(re.findall(r"= (.*) all-reduce(?:-start)?\(", compiled.as_text()))
+    shapes = re.findall(r"f32\[(.*?)\]", results)
+    return sorted(tuple(map(int, re.findall(r"\d+", shape))) for shape in shapes)
 
 
 def psnr(a, b):

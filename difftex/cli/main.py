@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import typer
 
+from difftex.cli.bake.command import bake
 from difftex.cli.compare.command import compare
 from difftex.cli.demo.command import demo
 from difftex.cli.fit.command import fit
+from difftex.cli.info import info
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -16,5 +18,5 @@ def main() -> None:
     """Differentiable texture sampling for JAX."""
 
 
-for command in (demo, compare, fit):
+for command in (demo, compare, fit, bake, info):
     app.command()(command)

@@ -58,11 +58,12 @@ def _webp(pixels: np.ndarray) -> bytes:
     return content.getvalue()
 
 
-def _through_oiio(pixels: np.ndarray, suffix: str, srgb: bool) -> bytes:
+def image_spec(shape: tuple[int, ...], format: str, srgb: bool) -> Any:
+    """OpenImageIO's description of an [H, W, C] image with straight alpha."""
     import OpenImageIO as oiio
 
-    height, width, channels = pixels.shape
-    type = {"float16": "half", "float32": "float"}.get(pixels.dtype.name, pixels.dtype.name)
+    height, width, channels = shape
+    type = {"float16": "half", "float32": "float"}.get(format, format)
     spec = oiio.ImageSpec(width, height, channels, type)
     if channels in _GREY_NAMES:
         spec.channelnames, spec.alpha_channel = _GREY_NAMES[channels], 1 if channels == 2 else -1
@@ -71,6 +72,13 @@ def _through_oiio(pixels: np.ndarray, suffix: str, srgb: bool) -> bytes:
     spec.attribute("oiio:UnassociatedAlpha", 1)
     if srgb:
         spec.attribute("oiio:ColorSpace", "sRGB")
+    return spec
+
+
+def _through_oiio(pixels: np.ndarray, suffix: str, srgb: bool) -> bytes:
+    import OpenImageIO as oiio
+
+    spec = image_spec(pixels.shape, pixels.dtype.name, srgb)
     if suffix in (".jpg", ".jpeg"):
         spec.attribute("compression", "jpeg:95")
         spec.attribute("jpeg:subsampling", "4:4:4")

@@ -81,7 +81,7 @@ def level_shapes(reader: Any, name: str) -> list[Shape]:
     reader.seek_subimage(0, 0)
     if shapes != chain_shapes(shapes[0])[: len(shapes)]:
         raise ValueError(f"{name}: its mip sizes {shapes} do not halve rounding down, as they must")
-    if _is_cropped(reader, len(shapes)):
+    if is_cropped(reader, len(shapes)):
         shapes = [(spec.full_height, spec.full_width)]
     swap, _, _ = _upright(reader)
     return [shape[::-1] if swap else shape for shape in shapes]
@@ -100,7 +100,7 @@ def read_levels(reader: Any, name: str, premultiplied: bool | None) -> list[np.n
         _checked(reader, name, reader.read_image(0, level, *arguments), premultiplied)
         for level in range(len(shapes))
     ]
-    if _is_cropped(reader, len(shapes)):
+    if is_cropped(reader, len(shapes)):
         levels = [_framed(levels[0], spec)]
     return [(level.swapaxes(0, 1) if swap else level)[::rows, ::columns] for level in levels]
 
@@ -144,7 +144,7 @@ def _upright(reader: Any) -> tuple[bool, int, int]:
     return _UPRIGHT.get(reader.spec().get_int_attribute("Orientation", 1), (False, 1, 1))
 
 
-def _is_cropped(reader: Any, levels: int) -> bool:
+def is_cropped(reader: Any, levels: int) -> bool:
     """An EXR may store less than its picture, to leave out empty margins, or more."""
     spec = reader.spec()
     return reader.format_name() == "openexr" and levels == 1 and spec.roi != spec.roi_full

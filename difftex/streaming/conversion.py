@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
+from difftex.formats.image_writing import image_spec
 from difftex.formats.images import opened, read_region
 from difftex.formats.uncompressed import normalize, quantize
 from difftex.sampling.color import linear_to_srgb, srgb_to_linear
@@ -130,16 +131,6 @@ def _write_chain(
                     encode(strip).tofile(file)
             strips = unspilled(spill, (tile, max(width // 2, 1), shape[2]))
         check(writer.close())
-
-
-def image_spec(shape: Shape, type: str, srgb: bool) -> Any:
-    import OpenImageIO as oiio
-
-    spec = oiio.ImageSpec(
-        shape[1], shape[0], shape[2], {"float16": "half", "float32": "float"}.get(type, type)
-    )
-    spec.attribute("oiio:UnassociatedAlpha", 1)
-    return spec
 
 
 def _convert(function: Callable[..., Any], srgb: bool, strip: np.ndarray) -> np.ndarray:

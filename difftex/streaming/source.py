@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from difftex.formats.images import _is_cropped, level_shapes, read_region
+from difftex.formats.images import is_cropped, level_shapes, read_region
 from difftex.sampling.streamed import stored_shape
 from difftex.sampling.texture import MAX_SIDE, Shape, chain_shapes
 
@@ -36,7 +36,7 @@ def whole_levels(reader: Any, name: str) -> list[Shape]:
     shapes, spec = level_shapes(reader, name), reader.spec()
     if max(shapes[0]) > MAX_SIDE:
         raise ValueError(f"{name}: it is past the limit of {MAX_SIDE:,} texels a side")
-    if spec.get_int_attribute("Orientation", 1) > 1 or _is_cropped(reader, len(shapes)):
+    if spec.get_int_attribute("Orientation", 1) > 1 or is_cropped(reader, len(shapes)):
         raise ValueError(f"{name}: it is stored rotated or cropped; save it upright and whole")
     return shapes
 

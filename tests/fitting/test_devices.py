@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 
 import difftex as dt
 from difftex import fitting
-from tests.support import assert_close, random_lookups
+from tests.support import assert_close, random_lookups, reduced_shapes
 
 pytestmark = [
     pytest.mark.all_devices,
@@ -116,8 +116,7 @@ def test_a_step_reduces_one_gradient_and_moves_nothing_else(backend, rng):
     def step(image, state, lookups, targets):
         return fitting.step(render, image, lookups, optimizer, state, targets=targets)
 
-    text = step.lower(START, optimizer.init(START), lookups, targets).compile().as_text()
-    assert not re.search("all-gather|all-to-all|collective-permute", text)
-    reduced = " ".join(re.findall(r"= (.*) all-reduce(?:-start)?\(", text))
+    compiled = step.lower(START, optimizer.init(START), lookups, targets).compile()
+    assert not re.search("all-gather|all-to-all|collective-permute", compiled.as_text())
     # The loss, and the gradient of a chain of 64 + 16 + 4 + 1 texels.
-    assert sorted(re.findall(r"f32\[(.*?)\]", reduced)) == ["", "85,3"]
+    assert reduced_shapes(compiled) == [(), (85, 3)]

@@ -1,6 +1,5 @@
 """JAX's transformations, on both back ends."""
 
-import re
 from contextlib import nullcontext
 from functools import partial
 
@@ -18,6 +17,7 @@ from tests.support import (
     on_each_backend,
     random_lookups,
     random_texture,
+    reduced_shapes,
 )
 
 ANISOTROPIC = dt.Sampler.anisotropic(3, wrap=("repeat", "border"))
@@ -149,13 +149,7 @@ def test_sharded_lookups_stay_sharded(how, name, axis_type, backend, rng):
     assert "all-gather" not in compiled.as_text()
     on_kernel = 'custom_call_target="difftex' in compiled.as_text()
     assert on_kernel == (backend == "kernel")
-    assert reduced_shapes(compiled) == {texture.texels.shape, ()}
-
-
-def reduced_shapes(compiled):
-    """The shapes of the floats that the devices add up between them."""
-    results = " ".join(re.findall(r"= (.*) all-reduce(?:-start)?\(", compiled.as_text()))
-    return {tuple(map(int, re.findall(r"\d+", s))) for s in re.findall(r"f32\[(.*?)\]", results)}
+    assert set(reduced_shapes(compiled)) == {texture.texels.shape, ()}
 
 
 @pytest.mark.parametrize(("sizes", "count"), [((4,), 7), ((3,), 6), ((2, 2), 6)])

@@ -18,7 +18,8 @@ from jax import Array
 from difftex.sampling.probes import Plan, Probes
 from difftex.sampling.texture import Shape
 
-Tables = Sequence[tuple[np.ndarray, np.ndarray]]  # Taps for the rows, then the columns, and so on.
+Table = tuple[np.ndarray, np.ndarray]  # [new size, taps] indices, and their weights.
+Tables = Sequence[Table]  # For the rows, then the columns, and so on.
 
 # The widest vectors to use, if the processor has them: 16 is AVX-512, 8 is AVX2, 4 the baseline.
 MAX_LANES = 16

@@ -5,7 +5,7 @@ Its transpose is a resize too, where XLA's own would be a scatter or a padding, 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,10 +16,10 @@ from jax import Array, lax
 
 from difftex.sampling.backends import kernel_allowed
 from difftex.sampling.cpu import binding
+from difftex.sampling.cpu.binding import Table, Tables
 from difftex.sampling.mips.linear import apply
 from difftex.sampling.texture import Kind, Shape
 
-Table = tuple[np.ndarray, np.ndarray]  # [new size, taps] indices, and their weights.
 Rule = Callable[[int, int], Table]  # From the old size and the new.
 
 
@@ -103,7 +103,7 @@ class _Axis:
         return entry // index.shape[1], weight.ravel()[entry] * (tap < counts)
 
 
-def _plain(image: Array, tables: Sequence[Table]) -> Array:
+def _plain(image: Array, tables: Tables) -> Array:
     for axis, (index, weight) in zip([image.ndim - 3, image.ndim - 2], tables, strict=True):
         along = [-1 if i == axis else 1 for i in range(image.ndim)]
         terms = [

@@ -1,0 +1,1 @@
+"""`difftex bake`: plain images to files that an engine can use."""

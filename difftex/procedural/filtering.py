@@ -101,7 +101,14 @@ def _mean_of_probes(value_at: Callable[[Pixel], Array], pixel: Pixel, probes: in
     def probe(offset: Array) -> Array:
         return value_at(Pixel(_moved(pixel.point, ellipse.line, offset * j.scale), steps))
 
-    return jax.vmap(probe)((jnp.arange(probes, dtype=dx.dtype) + 0.5) / probes - 0.5).mean(axis=0)
+    offsets = (jnp.arange(probes, dtype=dx.dtype) + 0.5) / probes - 0.5
+    return sum_over(probe, offsets, like=j.scale) / probes
+
+
+def sum_over(term: Callable[[Any], Array], each: Any, like: Array) -> Array:
+    """Add up terms one at a time, so that memory does not grow with their number, even for grad."""
+    term = jax.checkpoint(term, prevent_cse=False)
+    return lax.scan(lambda so_far, one: (so_far + term(one), None), jnp.zeros_like(like), each)[0]
 
 
 def _moved(start: Vector, direction: Vector, by: Array) -> Vector:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from difftex.procedural.filtering import Pixel, dot, evaluate, root
+from difftex.procedural.filtering import Pixel, dot, evaluate, root, sum_over
 from difftex.procedural.inputs import Inputs, as_inputs, as_real, check_count, check_range
 from difftex.procedural.lattice import required_key
 from difftex.sampling.numerics import at_least, clamp
@@ -175,12 +175,8 @@ def _between(name: str, bounds: Bounds, shares: Array) -> Array:
 def _summed(
     height: Callable[[Pixel, Array, Wave], Array], pixel: Pixel, settings: Inputs, waves: Wave
 ) -> Array:
-    # One wave at a time, so that memory does not grow with their number.
-    @partial(jax.checkpoint, prevent_cse=False)
-    def add(heights: Array, wave: Wave) -> tuple[Array, None]:
-        return heights + wave["amplitude"] * height(pixel, settings["t"], wave), None
-
-    return jax.lax.scan(add, jnp.zeros_like(pixel.point[0]), waves)[0]
+    t = settings["t"]
+    return sum_over(lambda wave: wave["amplitude"] * height(pixel, t, wave), waves, like=t)
 
 
 def _parallel(pixel: Pixel, t: Array, wave: Wave) -> Array:

@@ -13,11 +13,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import typer
 from jax import Array
+from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from PIL import Image
 
 import difftex as dt
@@ -35,14 +39,16 @@ from experiments.mip_optimization import (
     fit_colors,
 )
 
-SIZE, DATA_SIZE = 1024, 256  # At most: of the colours, and of the grey and normal maps.
+SIZE, SMALL = 1024, 256  # The longest side: of an image, and of the maps that are made here.
 FIT_BIASES = [i / 4 for i in range(-10, 1)]
 LIGHTS = [[1.0, 0.3, 0.7], [-0.3, 1.0, 0.7]]
 ASTC = ["astc4x4", "astc5x5", "astc6x6", "astc8x8"]
 COLOR_FORMATS = ["bc3", "bc7", "etc2", *ASTC, "uint8", "uint16", "float16", "float32"]
+MARKERS = {"box": "o", "fitted mips": "s", "fitted blocks": "*"}
 PILLOW_MODES = {"bc1": "RGBA", "bc3": "RGBA", "bc4": "L", "bc5": "RGB", "bc7": "RGBA"}
 
 
+@jax.jit
 def lit(colors: Array) -> Array:
     """A normal map's x and y, as matte white under each of two low lights."""
     normals = surface.decode_normals(colors)
@@ -68,17 +74,21 @@ class Shipped(NamedTuple):
     size: int  # Of that file, in bytes.
 
 
-def make_cases(colors: np.ndarray, small: np.ndarray, quick: bool) -> dict[str, Case]:
-    grey = small.mean(axis=-1, keepdims=True)
+def make_cases(colors: np.ndarray, bc1_only: bool) -> dict[str, Case]:
+    others = [] if bc1_only else COLOR_FORMATS
+    cases = {
+        "colour, trilinear": Case(Renderer(TRILINEAR), colors, "bc1", others),
+        "colour, anisotropic": Case(Renderer(ANISOTROPIC), colors, "bc1", []),
+    }
+    if bc1_only:
+        return cases
+    grey = colors[:SMALL, :SMALL].mean(axis=-1, keepdims=True)
     normals = surface.height_to_normals(grey, (grey.shape[1] / 4, grey.shape[0] / 4))
     xy = np.asarray(surface.encode_normals(normals))[..., :2]
-    cases = {
-        "colour, trilinear": Case(Renderer(TRILINEAR), colors, "bc1", COLOR_FORMATS),
-        "colour, anisotropic": Case(Renderer(ANISOTROPIC), colors, "bc1", []),
+    return cases | {
         "grey": Case(Renderer(TRILINEAR), grey, "bc4", ["etc2", "uint8"]),
         "lit normals": Case(LitRenderer(TRILINEAR), xy, "bc5", ["etc2", "uint8"]),
     }
-    return dict(list(cases.items())[:1]) if quick else cases
 
 
 def through_file(content: Any, like: dt.Texture, format: str) -> tuple[dt.Texture, int]:
@@ -103,7 +113,7 @@ def through_file(content: Any, like: dt.Texture, format: str) -> tuple[dt.Textur
 def frame_sets(image: np.ndarray, shade: Any, seed: int, quick: bool) -> list[Frames]:
     """Views for training, which are of the texels as they are, then for validation and testing."""
     rng = np.random.default_rng(seed)
-    sizes = [(256, 8), (16, 16), (16, 16)] if quick else [(1024, 8), (256, 16), (128, 48)]
+    sizes = [(256, 8), (16, 16), (16, 16)] if quick else [(1024, 8), (256, 16), (128, 32)]
     views = [planes.cameras(rng, count, pixels, **VIEWS) for count, pixels in sizes]
     samples = [144, 233, 233] if quick else [144, 610, 987]
     return [
@@ -133,7 +143,8 @@ def compare(
     def ship(content: Any, format: str) -> Shipped:
         like = content if isinstance(content, dt.Texture) else box
         texture, size = through_file(content, like, format)
-        return Shipped(max((Chain(texture, bias) for bias in BIASES), key=score), size)
+        best = common.tune(lambda bias: score(Chain(texture, bias)), {"bias": BIASES})
+        return Shipped(Chain(texture, **best), size)
 
     def best_fit(encode: Callable[[dt.Texture], Any], format: str) -> tuple[Shipped, float]:
         """Also the bias that the mips were fitted for, which need not be the sampler's."""
@@ -157,29 +168,47 @@ def compare(
     return results
 
 
+def measure(renderer: Renderer, shipped: Shipped, test: Frames) -> dict[str, float]:
+    chain, size = shipped
+    bits = 8 * size / len(chain.texture.texels)
+    return {"psnr": renderer.score(chain, test), "bias": chain.bias, "bytes": size, "bits": bits}
+
+
+def close_ups(renderer: Renderer, methods: dict[str, Shipped], test: Frames) -> dict[str, Array]:
+    view = int(np.argsort(abs(test.lookups["duv_dx"]).mean((1, 2, 3)))[len(test.truth) // 3])
+    return {"truth": test.truth[view]} | {
+        f"BC1: {method}": renderer.render(methods[method].chain, test.lookups)[view]
+        for method in MARKERS
+    }
+
+
+def chart(plot: Axes, case: str, formats: dict[str, Any]) -> None:
+    """A line for each format, which joins its methods."""
+    for i, (format, methods) in enumerate(formats.items()):
+        color = colormaps["tab20"](2 * i % 20 + i // 10)
+        rows = {marker: methods[name] for name, marker in MARKERS.items() if name in methods}
+        bits, psnr = ([row[key] for row in rows.values()] for key in ("bits", "psnr"))
+        plot.plot(bits, psnr, color=color, label=format)
+        for marker, row in rows.items():
+            plot.plot(row["bits"], row["psnr"], marker, color=color, markersize=7)
+    plot.set_xscale("log", base=2)
+    plot.xaxis.set_major_formatter("{x:g}")
+    plot.set(title=case, xlabel="bits a texel", ylabel="held-out PSNR (dB)")
+    plot.legend(loc="lower right", fontsize="small", ncols=1 + len(formats) // 7)
+
+
 def draw(pictures: dict[str, Array], results: dict[str, Any], path: Path) -> None:
-    figure = Figure(figsize=(13, 7.5), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=[3, 4.2])
+    figure = Figure(figsize=(13, 8), layout="constrained")
+    top, bottom = figure.subfigures(2, 1, height_ratios=[3, 5])
     for plot, (name, picture) in zip(top.subplots(1, 4), pictures.items(), strict=True):
         common.show(plot, picture, name)
-    charts = {case: formats for case, formats in results.items() if len(formats) > 1}
+    charts = {case: rows for case, rows in results.items() if len(rows) > 1} or results
     widths = [len(formats) + 3 for formats in charts.values()]
     plots = bottom.subplots(1, len(charts), squeeze=False, width_ratios=widths)[0]
     for plot, (case, formats) in zip(plots, charts.items(), strict=True):
-        for method, marker in {"box": "o", "fitted mips": "s", "fitted blocks": "*"}.items():
-            rows = [methods[method] for methods in formats.values() if method in methods]
-            plot.scatter(
-                *([r[k] for r in rows] for k in ("bits", "psnr")), marker=marker, label=method
-            )
-        for i, (format, methods) in enumerate(formats.items()):
-            at = methods["fitted mips"]["bits"], methods["fitted mips"]["psnr"]
-            offset = 5, -9 if i % 2 else 3
-            plot.annotate(format, at, offset, textcoords="offset points", fontsize="small")
-        plot.set_xscale("log", base=2)
-        plot.xaxis.set_major_formatter("{x:g}")
-        plot.margins(0.12)
-        plot.set(title=case, xlabel="bits a texel", ylabel="held-out PSNR (dB)")
-    plots[0].legend(loc="lower right")
+        chart(plot, case, formats)
+    keys = [Line2D([], [], color="k", linestyle="", marker=m) for m in MARKERS.values()]
+    bottom.legend(keys, list(MARKERS), loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=80)
 
 
@@ -187,39 +216,32 @@ def main(
     image: Annotated[Path | None, typer.Argument(help="The texture. Tiles by default.")] = None,
     out: Out = Path("results/compressed_fit"),
     seed: Seed = 0,
+    bc1_only: Annotated[bool, typer.Option(help="Leave out the other formats.")] = False,
     quick: Quick = False,
 ) -> None:
     """Compare box mips, fitted mips and fitted blocks at equal bytes, and chart every format."""
     size = 32 if quick else SIZE
     with common.one_line_errors():
-        colors = ground.tiles(min(size, 512)) if image is None else common.read_image(image, size)
+        colors = ground.tiles(min(size, SMALL)) if image is None else common.read_image(image, size)
         out.mkdir(parents=True, exist_ok=True)
-    colors = colors.clip(0, 1)
+    cases = list(make_cases(colors.clip(0, 1), bc1_only).items())
     results: dict[str, Any] = {}
     pictures: dict[str, Array] = {}
     frames = {}
-    for name, case in make_cases(colors, colors[:DATA_SIZE, :DATA_SIZE], quick).items():
+    for name, case in cases[:1] if quick else cases:
         if case.format not in frames:
             frames[case.format] = frame_sets(case.image, case.renderer.shade, seed, quick)
         train, validation, test = frames[case.format]
         path = out / f"{'_'.join(name.replace(',', '').split())}.dds"
         with common.one_line_errors():  # The codecs may not be installed.
             shipped = compare(case, train, validation, path, quick)
-        results[name] = {format: {} for format in shipped}
-        for format, methods in shipped.items():
-            for method, (chain, size) in methods.items():
-                psnr, bits = case.renderer.score(chain, test), 8 * size / len(chain.texture.texels)
-                row = {"psnr": psnr, "bias": chain.bias, "bytes": size, "bits": bits}
-                results[name][format][method] = row
-                print(f"{name:20} {format:8} {method:15} {psnr:.2f} dB, bias {chain.bias:g}")
-        if not pictures:
-            view = int(
-                np.argsort(abs(test.lookups["duv_dx"]).mean((1, 2, 3)))[len(test.truth) // 3]
-            )
-            pictures["truth"] = test.truth[view]
-            for method in ("box", "fitted mips", "fitted blocks"):
-                render = case.renderer.render(shipped["bc1"][method].chain, test.lookups)[view]
-                pictures[f"BC1 error x 6: {method}"] = 0.5 + 6 * (render - test.truth[view])
+        results[name] = {
+            format: {method: measure(case.renderer, each, test) for method, each in methods.items()}
+            for format, methods in shipped.items()
+        }
+        for format, rows in results[name].items():
+            print(f"{name}, {format}:", ", ".join(f"{n} {r['psnr']:.2f}" for n, r in rows.items()))
+        pictures = pictures or close_ups(case.renderer, shipped["bc1"], test)
     common.write_metrics(out, {"seed": seed, "results": results})
     draw(pictures, results, out / "figure.png")
 

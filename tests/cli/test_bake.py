@@ -40,6 +40,7 @@ IMAGES = {
     "violet": (0.85 + 0.15 * GREY) * np.float32([0.52, 0.52, 1]),
     "bumps": normals(0.4),
     "faint bumps": normals(0.004),
+    "ball": NOISE / np.linalg.norm(NOISE, axis=-1, keepdims=True) / 2 + 0.5,
     "flat": normals(0),
     "bumps without z": normals(0.4) * np.float32([1, 1, 0]),
     "bumps with full z": np.maximum(normals(0.3), np.float32([0, 0, 1])),
@@ -103,6 +104,7 @@ def to_linear(srgb):
         ("albedo", "flat", "blue_albedo"),
         ("normal", "bumps", "x_nor_gl_1k X_NRM T_Rock_N rockNormalDX image3 albedo roughness"),
         ("normal", "faint bumps", "normal image3 diffuse"),
+        ("normal", "ball", "world_normal image3"),
         ("normal", "flat", "normal image3"),
         ("normal", "bumps without z", "rock_n rocknormalmap"),
         ("normal", "bumps with full z", "normal image3"),
@@ -121,6 +123,13 @@ def test_roles(role, image, stems):
     assert {stem: decide(stem, pixels).role for stem in stems.split()} == dict.fromkeys(
         stems.split(), role
     )
+
+
+def test_roles_of_floats():
+    cases = [("sky", 9 * BROWN), ("sky", (9 * GREY).repeat(3, -1)), ("x_emissive", 9 * BROWN)]
+    assert {decide(stem, Pixels.of(image, floats=True)).role for stem, image in cases} == {"hdr"}
+    cases = [("x", 9 * GREY), ("x_disp", (9 * GREY).repeat(3, -1)), ("positions", 9 * NOISE)]
+    assert {decide(stem, Pixels.of(image, floats=True)).role for stem, image in cases} == {"data"}
 
 
 def test_the_roles_of_real_maps_and_of_renamed_normal_maps(test_data):

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 import difftex as dt
 from difftex import surface
@@ -32,14 +33,12 @@ def finest_level(pixels: Pixels, recipe: Recipe) -> np.ndarray:
     return np.concatenate([color, pixels.alpha], axis=-1)
 
 
-@partial(jax.jit, static_argnames="recipe")
-def linear_chain(image: Array, recipe: Recipe) -> dt.Texture:
+def linear_chain(image: np.ndarray, recipe: Recipe) -> dt.Texture:
     wrap = recipe.sampler.wrap
-    image = _tidied(on_color(dt.srgb_to_linear, image) if recipe.from_srgb else image, recipe)
+    image = tidied(_on_color(dt.srgb_to_linear, image) if recipe.from_srgb else image, recipe)
     if recipe.alpha_weighted:
         # Bilinear lookups read the colour under clear texels, which is often black.
-        visible = image[..., -1] > 0
-        image = on_color(lambda color: dt.fill_holes(color, visible, wrap=wrap), image)
+        image[..., :3] = dt.fill_holes(image[..., :3], image[..., 3] > 0, wrap=wrap)
     chain = dt.mipmap(
         image,
         filter=recipe.filter,
@@ -47,28 +46,25 @@ def linear_chain(image: Array, recipe: Recipe) -> dt.Texture:
         alpha_weighted=recipe.alpha_weighted,
         alpha_cutoff=recipe.alpha_cutoff,
     )
-    return tidy(chain, recipe)
+    return replace(chain, texels=tidied(chain.texels, recipe))
 
 
-@partial(jax.jit, static_argnames="recipe")
-def tidy(chain: dt.Texture, recipe: Recipe) -> dt.Texture:
-    """Within the format's range, and with normals of unit length."""
-    return replace(chain, texels=_tidied(chain.texels, recipe))
-
-
-@partial(jax.jit, static_argnames="recipe")
 def stored_chain(linear: dt.Texture, recipe: Recipe) -> dt.Texture:
-    texels = on_color(dt.linear_to_srgb, linear.texels) if recipe.srgb else linear.texels
-    return replace(linear, texels=texels[:, : len(recipe.channels)])
+    texels = _on_color(dt.linear_to_srgb, linear.texels) if recipe.srgb else linear.texels
+    return replace(linear, texels=tidied(texels, recipe)[:, : len(recipe.channels)])
 
 
-def on_color(function: Callable[[Array], Array], values: Array) -> Array:
-    """Leave alone the alpha that ends 2 or 4 channels."""
-    count = 3 if values.shape[-1] > 2 else 1
-    return jnp.concatenate([function(values[..., :count]), values[..., count:]], axis=-1)
-
-
-def _tidied(values: Array, recipe: Recipe) -> Array:
+def tidied(values: ArrayLike, recipe: Recipe) -> Any:
+    """A NumPy array within the format's range, and with normals of unit length."""
     if recipe.role == "normal":
-        values = on_color(lambda c: surface.encode_normals(surface.decode_normals(c)), values)
-    return values.clip(*recipe.value_range)
+        values = _on_color(_renormalized, values)
+    return np.clip(np.asarray(values), *recipe.value_range)
+
+
+@partial(jax.jit, static_argnames="function")
+def _on_color(function: Callable[[Array], Array], values: Array) -> Array:
+    return values.at[..., :3].set(function(values[..., :3]))
+
+
+def _renormalized(colors: Array) -> Array:
+    return surface.encode_normals(surface.decode_normals(colors))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path, PurePath
 from typing import Annotated, Any, get_args
 
+import jax
 import typer
-from jax.errors import JaxRuntimeError
 
 from difftex.cli.bake.files import Plan, make_plan
 from difftex.cli.bake.job import bake_image
@@ -45,7 +45,7 @@ def bake(
     wrap: Annotated[
         str | None, typer.Option(help="repeat, or mirror or clamp for images that do not tile.")
     ] = None,
-    mip_filter: Annotated[str | None, typer.Option(help="box, kaiser or lanczos.")] = None,
+    mip_filter: Annotated[str, typer.Option(help="box, kaiser or lanczos.")] = "box",
     alpha_cutoff: Annotated[float, typer.Option(help="The engine's, for cut-outs.")] = 0.5,
     lod_bias: Annotated[float, typer.Option(help="The engine's, for --optimize to fit for.")] = 0.0,
     optimize: Annotated[
@@ -81,10 +81,12 @@ def _run(plan: Plan, roles: dict[Path, Role], options: Options) -> bool:
     records, count = [], len(plan.outputs)
     for number, (source, output) in enumerate(plan.outputs.items(), 1):
         typer.echo(f"[{number}/{count}] {typer.format_filename(source)}")
+        if number % 32 == 0:
+            jax.clear_caches()  # Each new size compiles, and a process can hold only so much code.
         try:
             plan.check_output(output)
             record = bake_image(source, output, roles.get(source), options, _say)
-        except (OSError, ValueError, MemoryError, JaxRuntimeError) as error:
+        except (OSError, ValueError, MemoryError, jax.errors.JaxRuntimeError) as error:
             warn(_failure(source, error))
             continue
         records.append(record)

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from difftex.formats.writing import CONTAINERS
@@ -20,9 +21,12 @@ class Plan:
     empty: list[Path]  # Folders with no image.
 
     def check_output(self, output: Path) -> None:
-        given = (path for path in (*self.outputs, *self.skipped) if path.exists())
-        if output.exists() and any(map(output.samefile, given)):
+        if output.exists() and _identity(output) in self._inputs:
             raise ValueError(f"baking would write over {output}, an input; choose another --out")
+
+    @cached_property
+    def _inputs(self) -> set[tuple[int, int]]:
+        return {_identity(path) for path in (*self.outputs, *self.skipped) if os.path.exists(path)}
 
 
 def sidecar(output: Path) -> Path:
@@ -76,6 +80,11 @@ def _distinct(names: dict[Path, Path]) -> dict[Path, str]:
 def _key(name: Path) -> str:
     """A name without its extension, as a file system that ignores case compares it."""
     return os.path.splitext(name)[0].casefold()
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def _walk(folder: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from jax import Array, lax
 
 import difftex as dt
 from difftex import fitting, surface
-from difftex.cli.bake.chain import on_color, tidy
+from difftex.cli.bake.chain import tidied
 from difftex.cli.bake.recipe import Recipe
 from difftex.cli.output import decibels
 from difftex.fitting.blocks import LAYOUTS
@@ -51,9 +52,8 @@ def fit_mips(chain: dt.Texture, recipe: Recipe) -> tuple[dt.Texture, str]:
         "keep_finest": True,
         "value_range": None,
     }
-    fitted = tidy(
-        fitting.fit_mip_filters(_weighted, start, train, targets=targets, **options), recipe
-    )
+    fitted = fitting.fit_mip_filters(_weighted, start, train, targets=targets, **options)
+    fitted = replace(fitted, texels=tidied(fitted.texels, recipe))
     before, after = (
         decibels(np.mean(np.square(_weighted(each, test) - truth))) for each in (start, fitted)
     )
@@ -99,6 +99,7 @@ def _observe(chain: dt.Texture, recipe: Recipe, rng: np.random.Generator) -> tup
     dx, dy = (each * np.exp2(octaves)[:, None] / sides for each in unit_footprints(rng, PIXELS))
     lookups = {"uv": rng.random((PIXELS, 2), np.float32), "duv_dx": dx, "duv_dy": dy}
     truth, weights = _truth(chain, lookups, octaves, recipe)
+    truth = tidied(truth, recipe)
     return _Views(lookups, recipe, weights), weights * truth
 
 
@@ -108,13 +109,15 @@ def _truth(
 ) -> tuple[Array, Array]:
     """Each pixel's supersampled value, and how much an error in it shows."""
     image = chain.levels[0]
-    alpha = image[..., -1:] if recipe.alpha_weighted else 1
-    boxes = dt.mipmap(on_color(lambda color: color * alpha, image))
+    boxes = dt.mipmap(
+        image.at[..., :3].multiply(image[..., 3:]) if recipe.alpha_weighted else image
+    )
     sampler = dt.Sampler.trilinear(wrap=recipe.sampler.wrap)
+    lod = octaves - math.log2(SAMPLES)  # Texels as wide as the gaps between samples.
 
     def add(total: Array, offset: Array) -> tuple[Array, None]:
         uv = lookups["uv"] + offset[0] * lookups["duv_dx"] + offset[1] * lookups["duv_dy"]
-        return total + dt.sample(boxes, uv, sampler, lod=octaves - SAMPLES.bit_length() + 1), None
+        return total + dt.sample(boxes, uv, sampler, lod=lod), None
 
     offsets = (np.indices((SAMPLES, SAMPLES), np.float32).reshape(2, -1).T + 0.5) / SAMPLES - 0.5
     zeros = jnp.zeros((len(octaves), image.shape[-1]), image.dtype)
@@ -123,9 +126,7 @@ def _truth(
     if recipe.alpha_weighted:
         weights = truth[:, -1:]
         truth = truth[:, :-1] / jnp.maximum(weights, 1e-6)
-    if recipe.role == "normal":
-        truth = tidy(dt.Texture(truth, (), "2d"), recipe).texels
-    elif recipe.role == "hdr":
+    if recipe.role == "hdr":
         weights /= 1 + truth
     elif recipe.from_srgb or recipe.srgb:
         weights = jax.jvp(dt.linear_to_srgb, (truth,), (jnp.broadcast_to(weights, truth.shape),))[1]

@@ -22,6 +22,7 @@ class Pixels:
     color: np.ndarray  # [H, W, 1 or 3]. Three equal channels are one.
     alpha: np.ndarray | None  # [H, W, 1], unless it is opaque.
     floats: bool  # As the file stores them, which means linear light.
+    channels: int  # Of the file.
 
     @staticmethod
     def read(path: Path) -> Pixels:
@@ -47,7 +48,7 @@ class Pixels:
         if abs(color - color[..., :1]).max() <= (0 if floats else 2.5 * STEP):
             color = color[..., [color.shape[-1] // 2]]
         opaque = alpha is None or abs(alpha - 1).max() < 1.5 * STEP
-        return Pixels(color, None if opaque else alpha, floats)
+        return Pixels(color, None if opaque else alpha, floats, channels)
 
     @property
     def grey(self) -> bool:
@@ -134,7 +135,9 @@ class Normals:
         """Enough without a name."""
         upright = self.stored and self.tangent_space
         exact = self.miss < 0.02 and self.lean < 0.15
-        return upright and (exact or (self.independent and self.miss < 0.12 and self.lean < 0.06))
+        rough = self.independent and self.miss < 0.12 and self.lean < 0.06
+        object_space = self.stored and self.independent and self.miss < 0.01
+        return object_space or (upright and (exact or rough))
 
     @property
     def certain(self) -> bool:

@@ -28,7 +28,7 @@ class Options:
     srgb: bool | None = None
     preset: Use | None = None
     wrap: Wrap | None = None
-    filter: Filter | None = None
+    filter: Filter = "box"
     alpha_cutoff: float = 0.5
     lod_bias: float = 0.0
     optimize: bool = False
@@ -69,7 +69,8 @@ class Recipe:
 def make_recipe(role: Role, pixels: Pixels, is_height: bool, options: Options) -> Recipe:
     channels = _channels(role, pixels)
     is_color = role not in ("normal", "data") and channels != "l"
-    wants_srgb = role != "normal" and (is_color if options.srgb is None else options.srgb)
+    may_be_srgb = is_color or role == "data"
+    wants_srgb = may_be_srgb and (is_color if options.srgb is None else options.srgb)
     channels = channels.replace("l", "rgb") if wants_srgb else channels
     format = options.format or _format(role, channels, pixels, is_height, options.target)
     if channels == "xyz" and format in ("bc5", "etc2") and pixels.normals.tangent_space:
@@ -102,7 +103,7 @@ def make_recipe(role: Role, pixels: Pixels, is_height: bool, options: Options) -
         channels=channels,
         from_srgb=wants_srgb and not pixels.floats,
         srgb=srgb,
-        filter=options.filter or ("kaiser" if role == "albedo" else "box"),
+        filter=options.filter,
         alpha_weighted=is_color and pixels.alpha is not None and bool(pixels.alpha.any()),
         alpha_cutoff=options.alpha_cutoff if role == "cut-out" else None,
         preset=preset,

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from difftex.cli.bake.pixels import Pixels
+from difftex.cli.bake.pixels import OVERSHOOT, Pixels
 
 Role = Literal["albedo", "normal", "data", "cut-out", "hdr"]
 
@@ -30,10 +30,18 @@ def _is_grey(pixels: Pixels) -> bool:
 
 
 def _is_normal(pixels: Pixels) -> bool:
-    return pixels.normals.possible and not (pixels.grey and pixels.alpha is None)
+    has_two_axes = not (pixels.grey and pixels.alpha is None)
+    return has_two_axes and (
+        pixels.normals.possible or (pixels.packed and pixels.normals.lean < 0.3)
+    )
 
 
-_HEIGHTS = _Words("data", "disp displacement displace heightmap", "height bump depth h", _is_grey)
+_HEIGHTS = _Words(
+    "data",
+    "disp displacement displace heightmap",
+    "height bump depth terrain elevation h",
+    _is_grey,
+)
 _OTHER_DATA = [
     _Words(
         "data",
@@ -44,7 +52,7 @@ _OTHER_DATA = [
     _Words(
         "data",
         "orm rma mra mro rmo maskmap flowmap",
-        "arm packed rough metal metallic mask flow mr",
+        "arm packed rough metallic mask flow mr",
         lambda pixels: pixels.packed,
     ),
     _Words("cut-out", "opacity", "alpha cutout transparency", _is_grey),
@@ -72,12 +80,10 @@ def decide(stem: str, pixels: Pixels) -> Decision:
     named = _named(stem, pixels)
     if pixels.normals.certain and (named is None or named[1].role != "normal"):
         despite = f", despite '{named[0]}' in its name" if named else ""
-        return Decision("normal", f"its pixels are unit vectors around +z{despite}")
+        return Decision("normal", f"its pixels are unit vectors{despite}")
     if named is None:
         return _from_pixels(pixels)
     role, why = named[1].role, f"its name has '{named[0]}'"
-    if role == "normal":
-        return Decision(role, f"{why}, and its pixels agree")
     if role == "cut-out" and not (pixels.hard_edged and (pixels.grey or pixels.alpha is not None)):
         return Decision("data", f"{why}, and it has no hard edges to cut along")
     return _color(pixels, why) if role == "albedo" else Decision(role, why)
@@ -90,11 +96,13 @@ def may_be_height(stem: str, pixels: Pixels) -> bool:
 
 def _from_pixels(pixels: Pixels) -> Decision:
     if pixels.normals.likely:
-        return Decision("normal", "its pixels are unit vectors around +z")
+        return Decision("normal", "its pixels are unit vectors")
+    if (pixels.color < -OVERSHOOT).mean() > 0.01:
+        return Decision("data", "it holds negative values")
+    if pixels.floats and pixels.channels > 2 and not (pixels.grey and pixels.in_range):
+        return Decision("hdr", f"it holds floats, up to {pixels.color.max():.6g}")
     if pixels.grey and pixels.alpha is None:
         return Decision("data", "it is grey, and its name gives no role")
-    if pixels.floats:
-        return Decision("hdr", f"it holds floats, up to {pixels.color.max():.6g}")
     return _color(pixels, "it is a picture, and its name gives no role that fits")
 
 

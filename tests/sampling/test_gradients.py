@@ -97,6 +97,7 @@ def compare_derivatives(sampler, kind, explicit_lod, rng):
 
 
 @each_filter()
+@pytest.mark.thinned(5)
 def test_derivatives_with_a_footprint(sampler, kind, rng):
     slopes = compare_derivatives(sampler, kind, False, rng)
     reached = {"texture"}

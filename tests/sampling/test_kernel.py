@@ -62,6 +62,7 @@ def stepper(sampler):
 
 
 @pytest.mark.parametrize("case", range(2 * len(FILTERS)))
+@pytest.mark.thinned(5)
 def test_equals_the_plain_path(case, rng):
     sampler, kind = FILTERS[case // 2]
     wrap = WRAPS[case % 5], WRAPS[case // 5], WRAPS[case % 3]
@@ -118,6 +119,7 @@ def requests(rng, numbers, count):
 
 
 @pytest.mark.parametrize("lanes", [8, 4])
+@pytest.mark.slow
 def test_narrower_instruction_sets_agree(lanes, monkeypatch, rng):
     for texels, probes, plan in requests(rng, lambda *shape: 3 * rng.random(shape, "f"), 301):
         results = []
@@ -130,6 +132,7 @@ def test_narrower_instruction_sets_agree(lanes, monkeypatch, rng):
 
 
 @pytest.mark.parametrize("lanes", [16, 8, 4])
+@pytest.mark.thinned(3)
 def test_hostile_probes_stay_in_bounds(lanes, monkeypatch, rng):
     """With none of the clean-up that `sample` does first."""
     monkeypatch.setattr(binding, "MAX_LANES", lanes)
@@ -178,6 +181,7 @@ def check_crews():
 
 
 @pytest.mark.parametrize("threads", ["7", "64"])
+@pytest.mark.slow
 def test_many_threads_agree_and_repeat(threads):
     """XLA fixes its number of threads when it starts."""
     command = [sys.executable, "-c", f"import {__name__} as tests; tests.check_crews()"]
@@ -193,6 +197,7 @@ def test_refuses_buffers_that_do_not_match():
 
 
 @each_filter("bilinear", "anisotropic", "catmull_rom", "ewa", "array", "volume", "cube")
+@pytest.mark.thinned(3)
 def test_is_used_unless_plain_is_forced(sampler, kind, rng):
     step = stepper(sampler)
     arguments = random_texture(rng, kind=kind), random_lookups(rng, 5, kind=kind), jnp.ones((5, 3))

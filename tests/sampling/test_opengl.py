@@ -40,6 +40,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("case", "backend"), CASES, indirect=["backend"])
+@pytest.mark.thinned(5)
 def test_matches_mesa(case, backend):
     (sampler, kind), name = filter_of(case), case["texture"]
     levels = [RECORDED[f"tex/{name}/{i}"] for i in range(MANIFEST["textures"][name]["levels"])]

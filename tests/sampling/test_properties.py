@@ -72,6 +72,7 @@ def all_inputs(rng, kind):
 
 
 @on_each_backend()
+@pytest.mark.thinned(5)
 def test_invariants(sampler, kind, backend, rng, subtests):
     """One test, so that the checks share one compilation."""
     for check in (partition_of_unity, adjoint_identity, dead_lookups, extreme_inputs):

@@ -56,6 +56,7 @@ def test_vmap_equals_a_loop(mapped, backend, rng):
 
 
 @on_each_backend()
+@pytest.mark.thinned(5)
 def test_nested_vmap_inside_grad(sampler, kind, backend, rng):
     textures = [random_texture(rng, kind=kind) for _ in "ab"]
     views = [random_lookups(rng, kind=kind) for _ in "abc"]
@@ -101,6 +102,7 @@ def test_sampler_is_static_and_keywords_are_traced(rng):
 
 
 @each_filter()
+@pytest.mark.thinned(3)
 def test_gradients_lower_for_accelerators(sampler, kind, rng):
     run = jax.export.export(jax.jit(partial(step, sampler=sampler)), platforms=["cuda", "tpu"])
     module = run(**make_inputs(rng, kind)).mlir_module()
@@ -126,6 +128,7 @@ def test_exported_gradient_runs_without_the_kernel(rng):
         ("shard_map", "ewa"),
     ],
 )
+@pytest.mark.thinned(7)
 def test_sharded_lookups_stay_sharded(how, name, axis_type, backend, rng):
     sampler, kind = FILTERS[name]
     texture, lookups = random_texture(rng, kind=kind), random_lookups(rng, 8, kind=kind)
@@ -153,6 +156,7 @@ def test_sharded_lookups_stay_sharded(how, name, axis_type, backend, rng):
 
 
 @pytest.mark.parametrize(("sizes", "count"), [((4,), 7), ((3,), 6), ((2, 2), 6)])
+@pytest.mark.thinned(5)
 def test_any_mesh_and_uneven_shards(sizes, count, backend, rng):
     devices = np.reshape(jax.devices("cpu")[: np.prod(sizes)], sizes)
     mesh = jax.sharding.Mesh(devices, ("x", "y")[: len(sizes)])

@@ -48,14 +48,13 @@ def per_point(
 def dot(a: Array, b: Array) -> Array:
     """Along the last axis, which is kept."""
     # Not sum(): on a CPU, jaxlib 0.10.2 gets -(a * b).sum(-1) wrong where a large a is broadcast.
-    return reduce(jnp.add, jnp.split(a * b, a.shape[-1], axis=-1))
+    return reduce(jnp.add, jnp.unstack(a * b, axis=-1))[..., None]
 
 
 def magnitude(vector: Array) -> Array:
     """The largest component's size, or 1 for zero: a divisor that keeps products in range."""
-    parts = jnp.split(abs(jax.lax.stop_gradient(vector)), vector.shape[-1], axis=-1)
-    largest = reduce(jnp.maximum, parts)
-    return jnp.where(largest > 0, largest, 1)
+    largest = reduce(jnp.maximum, jnp.unstack(abs(jax.lax.stop_gradient(vector)), axis=-1))
+    return jnp.where(largest > 0, largest, 1)[..., None]
 
 
 @jax.jit

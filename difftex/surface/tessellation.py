@@ -37,7 +37,8 @@ def tessellate(
     _check_size(2 * int(columns) * int(rows), f"columns={columns} and rows={rows}")
     row, column = np.divmod(np.arange((rows + 1) * (columns + 1)), columns + 1)
     grid = np.stack([column / columns, row / rows], axis=-1)
-    uv, inward = jnp.asarray(grid), jnp.asarray(np.where(grid < 0.5, 1, -1) / [columns, rows])
+    # Under jit, XLA would otherwise evaluate the surface while it compiles, and very slowly.
+    uv, inward = jax.lax.optimization_barrier((grid, np.where(grid < 0.5, 1, -1) / [columns, rows]))
     (vertices, across), (_, growth) = jax.jvp(partial(_points_and_normals, surface), [uv], [inward])
     # At a pole Q_u x Q_v is rounding noise, and the normal is the way it grows from there.
     pole = abs(across).sum(axis=-1, keepdims=True) < abs(growth).sum(axis=-1, keepdims=True) / 1024

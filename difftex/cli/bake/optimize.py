@@ -40,8 +40,11 @@ class _Views:
 
 def fit_mips(chain: dt.Texture, recipe: Recipe) -> tuple[dt.Texture, str]:
     """A linear chain with the same level 0, and what was gained. Transparency keeps its mips."""
-    is_mask = recipe.role == "cut-out" and recipe.channels == "l"
-    if is_mask or len(chain.level_shapes) == 1 or recipe.sampler.mip == "none":
+    if recipe.role == "hdr":
+        return chain, "its mips are not fitted, since sharper filters ring around bright lights"
+    if recipe.role == "cut-out" and recipe.channels == "l":
+        return chain, "its mips are not fitted, so that they keep its coverage"
+    if len(chain.level_shapes) == 1 or recipe.sampler.mip == "none":
         return chain, "it has no mips to fit"
     count = chain.texels.shape[-1] - recipe.alpha_weighted
     start = replace(chain, texels=chain.texels[:, :count])
@@ -58,9 +61,9 @@ def fit_mips(chain: dt.Texture, recipe: Recipe) -> tuple[dt.Texture, str]:
         decibels(np.mean(np.square(_weighted(each, test) - truth))) for each in (start, fitted)
     )
     if not after > before:
-        return chain, f"fitted mips were no better than these, at {before:.1f} dB on held-out views"
+        return chain, "fitted mips were no better on held-out views, so these are kept"
     texels = jnp.concatenate([fitted.texels, chain.texels[:, count:]], axis=-1)
-    gain = f"fitted mips took held-out views from {before:.1f} to {after:.1f} dB"
+    gain = f"fitted mips gained {after - before:.1f} dB on held-out views"
     return replace(chain, texels=texels), gain
 
 
@@ -126,8 +129,6 @@ def _truth(
     if recipe.alpha_weighted:
         weights = truth[:, -1:]
         truth = truth[:, :-1] / jnp.maximum(weights, 1e-6)
-    if recipe.role == "hdr":
-        weights /= 1 + truth
-    elif recipe.from_srgb or recipe.srgb:
+    if recipe.from_srgb or recipe.srgb:
         weights = jax.jvp(dt.linear_to_srgb, (truth,), (jnp.broadcast_to(weights, truth.shape),))[1]
     return truth, weights

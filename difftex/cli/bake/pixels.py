@@ -77,7 +77,7 @@ class Pixels:
         """Whether alpha, or grey without it, is mostly all or nothing."""
         mask = self.color if self.alpha is None else self.alpha
         clear, solid = (mask < 0.1).mean(), (mask > 0.9).mean()
-        return clear > 0 and solid > 1 - clear - solid
+        return clear > 0 and solid > (1 - clear - solid) / 2
 
     def vectors(self) -> np.ndarray:
         """[H, W, 3], read as a normal map, whose z may have been left out."""

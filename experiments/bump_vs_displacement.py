@@ -26,8 +26,8 @@ from experiments.common import Out, Quick, Seed, psnr
 SAMPLER = dt.Sampler.anisotropic(4, wrap=("repeat", "clamp"))
 RELIEF = 0.08  # From the lowest point to the highest, in radii.
 SUPERSAMPLING = 3  # Along each axis of a target's pixel.
-LIGHTS = np.float32([[-1, 1, 1.2], [1, 1, 1.2], [0, -1.4, 1.2]])  # In a camera's frame.
-TEST_LIGHTS = np.float32([[-1.5, 0.4, 1], [0.3, 0.2, 1], [1, -1, 1]])
+LIGHTS = np.array([[-1, 1, 1.2], [1, 1, 1.2], [0, -1.4, 1.2]])  # In a camera's frame.
+TEST_LIGHTS = np.array([[-1.5, 0.4, 1], [0.3, 0.2, 1], [1, -1, 1]])
 SMOOTHNESS = [0.001, 0.01, 0.1, 1.0, 10.0]
 STEPS, ROUNDS = 20, 3
 

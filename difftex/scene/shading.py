@@ -95,7 +95,7 @@ def shade(
             f"view is None; model={model!r} expected the direction toward the eye. Pass "
             "view=camera.to_world[:3, 3] - position, or use model='lambert'."
         )
-    listed = lights if isinstance(lights, list | tuple) else [lights]
+    listed = lights if isinstance(lights, Sequence) else [lights]
     if not listed or not all(isinstance(light, Light) for light in listed):
         raise TypeError(
             f"lights is {lights!r}; expected a DirectionalLight, a PointLight, or a list of them."
@@ -131,8 +131,8 @@ def _radiance(model: Model, nearby: bool, *arrays: Array) -> Array:
     if model != "lambert":
         alpha2 = clamp(roughness, MIN_ROUGHNESS, 1) ** 4
         half = unit(light + view)
-        # Not 1 - cos^2, which would round a sharp highlight away.
-        sin2 = dot(*2 * [jnp.cross(normal, half)])
+        across = jnp.cross(normal, half)
+        sin2 = dot(across, across)  # Not 1 - cos^2, which would round a sharp highlight away.
         if model == "ggx":
             lobe = _ggx(sin2, alpha2) * _visibility(dot(normal, light), dot(normal, view), alpha2)
         else:

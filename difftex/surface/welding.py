@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,9 +25,9 @@ def find_copies(vertices: Array, normals: Array) -> Copies:
     """Runs on the host, also under `jit` and `vmap`, and has no gradient. Normals are unit or 0."""
     if not any(isinstance(array, jax.core.Tracer) for array in (vertices, normals)):
         return _copies(vertices, normals)
-    result = Copies(*2 * [jax.ShapeDtypeStruct(vertices.shape[:1], np.int32)])
+    index: Any = jax.ShapeDtypeStruct(vertices.shape[:1], np.int32)
     inputs = jax.lax.stop_gradient((vertices, normals))
-    return jax.pure_callback(_copies, result, *inputs, vmap_method="sequential")
+    return jax.pure_callback(_copies, Copies(index, index), *inputs, vmap_method="sequential")
 
 
 def shared_mean(values: Array, weights: Array, first_copy: Array) -> Array:
@@ -42,7 +42,8 @@ def means(sums: Array) -> Array:
 
 
 def _copies(vertices: Array, normals: Array) -> Copies:
-    points, finite = np.array(vertices, np.float64), np.isfinite(vertices).all(axis=-1)
+    points = np.array(vertices, np.float64)
+    finite = np.asarray(np.isfinite(points).all(axis=-1))
     points[~finite] = points[finite.argmax()] if finite.any() else 0
     rounding = 4 * np.finfo(vertices.dtype).eps * abs(points).max()  # Far from the origin.
     cell = max(POSITION_CELL * np.ptp(points, axis=0).max(), rounding) or 1

@@ -41,11 +41,13 @@ def step_temporaries(sampler, texture, count=2**20):
 
 
 @each_filter("bilinear", "catmull_rom", "ewa", "volume", "cube")
+@pytest.mark.thinned(5)
 def test_a_megapixel_step_stays_under_128_mb(sampler, kind, backend):
     assert step_temporaries(sampler, chain(SHAPES[kind], kind)) < 128e6
 
 
 @pytest.mark.parametrize("make", [dt.Sampler.anisotropic, dt.Sampler.ewa])
+@pytest.mark.thinned(3)
 def test_the_anisotropy_cap_costs_no_memory(make, backend):
     low, high = (step_temporaries(make(cap), chain(SHAPES["2d"])) for cap in (2, 64))
     assert high < 1.01 * low

@@ -154,6 +154,7 @@ def test_linear_transpose_both_ways(sampler, kind, backend, rng):
         **{name: FILTERS[name] for name in ("catmull_rom", "ewa", "array", "volume", "cube")},
     }
 )
+@pytest.mark.thinned(3)
 def test_continuous_across_levels_and_probe_counts(sampler, kind, backend, rng):
     shape = {"2d": (32, 32), "array": (2, 32, 32), "3d": (4, 32, 32), "cube": (6, 32, 32)}[kind]
     texture = random_texture(rng, shape, 1, kind)

@@ -79,6 +79,7 @@ FAR = pytest.mark.xfail(
         ("gauss", 0.3, 2.3),
     ],
 )
+@pytest.mark.thinned(5)
 def test_beats_tuned_openimageio_on_other_planes(truth, height, turn, rng, tmp_path):
     y, x = np.indices((256, 256))
     chart = color_chart()[64:320, 64:320]

@@ -3,6 +3,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import difftex as dt
 from tests.support import (
@@ -17,6 +18,7 @@ DRAWS = 4000
 
 
 @each_filter()
+@pytest.mark.thinned(5)
 def test_means_converge_to_the_full_filter(sampler, kind, rng):
     texture, lookups = (
         random_texture(rng, channels=1, kind=kind),

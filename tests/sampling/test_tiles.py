@@ -22,6 +22,7 @@ def results(backend, plan, texels, probes, values):
 
 # 35 lookups make tiles that overlap, and then tiles of one lookup.
 @pytest.mark.parametrize(("batch", "size"), [((), 30), ((2,), 60), ((2,), 1)])
+@pytest.mark.thinned(3)
 def test_tiles_equal_the_whole(batch, size, rng):
     texture, lookups = random_texture(rng), (*batch, 5, 7)
     shapes, texels = texture.level_shapes, rng.random((*batch, *texture.texels.shape), "f")

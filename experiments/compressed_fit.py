@@ -100,12 +100,13 @@ def through_file(content: Any, like: dt.Texture, format: str) -> tuple[dt.Textur
         if format not in PILLOW_MODES:
             texels = dt.load(path).texels[:, :channels]
             return dt.Texture(texels, like.level_shapes, "2d"), len(stored)
-    end, levels = len(stored), []
+    end = len(stored)
+    levels: list[np.ndarray] = []
     for height, width in reversed(like.level_shapes):  # A DDS file ends with its coarsest level.
         end -= math.ceil(height / 4) * math.ceil(width / 4) * (8 if format[2] in "14" else 16)
         mode, number = PILLOW_MODES[format], int(format[2])
         level = Image.frombytes(mode, (width, height), stored[end:], "bcn", number)
-        levels.insert(0, np.reshape(level, (height * width, -1))[:, :channels])
+        levels.insert(0, np.asarray(level).reshape(height * width, -1)[:, :channels])
     texels = jnp.asarray(np.concatenate(levels) / np.float32(255))
     return dt.Texture(texels, like.level_shapes, "2d"), len(stored)
 
@@ -126,7 +127,8 @@ def fit_blocks(case: Case, mips: dt.Texture, bias: float, steps: int) -> fitting
     """Blocks whose shaded, filtered lookups are nearest to those of the fitted mips."""
     render = case.renderer.biased
     lookups, weights = fitting.covering_lookups(mips, case.renderer.sampler, lod_bias=bias)
-    start, data = fitting.to_blocks(mips, case.format), (bias, lookups)
+    start = fitting.to_blocks(mips, case.format)
+    data: Any = bias, lookups
     options: dict[str, Any] = {"targets": render(mips, data), "weights": weights, "steps": steps}
     return fitting.fit_blocks(render, start, data, **options).params
 
@@ -199,7 +201,7 @@ def chart(plot: Axes, case: str, formats: dict[str, Any]) -> None:
 
 def draw(pictures: dict[str, Array], results: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(13, 8), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=[3, 5])
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[3, 5])[:, 0]
     for plot, (name, picture) in zip(top.subplots(1, 4), pictures.items(), strict=True):
         common.show(plot, picture, name)
     charts = {case: rows for case, rows in results.items() if len(rows) > 1} or results

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import difftex as dt
@@ -86,7 +87,7 @@ def _clipping(image: np.ndarray, recipe: Recipe) -> str:
 def _for_gpus(stored: dt.Texture, recipe: Recipe) -> dt.Texture:
     """Few of them can sample three uncompressed channels."""
     if recipe.format in PLAIN and len(recipe.channels) == 3:
-        return replace(stored, texels=with_channels(np.asarray(stored.texels), 4))
+        return jax.tree.map(lambda texels: with_channels(texels, 4), stored)
     return stored
 
 

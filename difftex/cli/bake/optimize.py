@@ -23,7 +23,7 @@ from difftex.formats.encoded import Encoded
 
 PIXELS = 2**15  # To fit on, and as many again to score.
 SAMPLES = 16  # Along each side of a pixel.
-MAX_BLOCK_TEXELS = 2**22  # Of level 0. Fitting blocks takes about a kilobyte for each.
+MAX_BLOCK_TEXELS = 2**22  # Of level 0. Fitting blocks takes over a kilobyte for each.
 
 
 @jax.tree_util.register_dataclass
@@ -118,7 +118,7 @@ def _truth(
     sampler = dt.Sampler.trilinear(wrap=recipe.sampler.wrap)
     lod = octaves - math.log2(SAMPLES)  # Texels as wide as the gaps between samples.
 
-    def add(total: Array, offset: Array) -> tuple[Array, None]:
+    def add(total: Array, offset: Any) -> tuple[Array, None]:
         uv = lookups["uv"] + offset[0] * lookups["duv_dx"] + offset[1] * lookups["duv_dy"]
         return total + dt.sample(boxes, uv, sampler, lod=lod), None
 

@@ -51,6 +51,8 @@ class Subject:
 
 
 class Frames(NamedTuple):
+    """`seen` and `albedo` are of the `quarters` of the pixels in `truth`."""
+
     seen: planes.Lookups
     times: Array
     albedo: Array
@@ -95,7 +97,7 @@ def draw_marble(key: Array) -> Array:
     return jax.random.uniform(key, low.shape, minval=low, maxval=high)
 
 
-def render_marble(rows: Array, albedo: Array, points: Array, _: Array, **footprint: Array) -> Array:
+def render_marble(rows: Array, albedo: Array, points: Array, _: Array, **footprint: Any) -> Array:
     settings: dict[str, Any] = dict(zip(MARBLE.reach, jnp.exp(rows[:, 0]), strict=True))
     darkness = settings.pop("darkness")
     veins = procedural.marble(
@@ -122,6 +124,13 @@ MARBLE = Subject(
 )
 
 
+def quarters(seen: planes.Lookups) -> planes.Lookups:
+    """The four quarters of each pixel, on a new first axis."""
+    dx, dy = seen["duv_dx"] / 2, seen["duv_dy"] / 2
+    uv = jnp.stack([seen["uv"] + (x * dx + y * dy) / 2 for x in (-1, 1) for y in (-1, 1)])
+    return {"uv": uv, "duv_dx": dx, "duv_dy": dy}
+
+
 def albedo_at(texture: dt.Texture, seen: planes.Lookups, sampler: dt.Sampler) -> Array:
     lookups: dict[str, Any] = {name: array / TILE for name, array in seen.items()}
     return 0.6 + 0.25 * dt.sample(texture, sampler=sampler, lod_bias=-0.5, **lookups)
@@ -138,9 +147,9 @@ def photograph(
         albedo = albedo_at(texture, seen, dt.Sampler.bilinear())
         return total + subject.render(rows, albedo, seen["uv"], times), None
 
-    seen = planes.lookups(views, (1, 1))
+    seen = quarters(planes.lookups(views, (1, 1)))
     albedo = albedo_at(texture, seen, dt.Sampler.anisotropic(16))
-    total, _ = lax.scan(add, jnp.zeros_like(albedo), ground.lattice(samples) - 0.5)
+    total, _ = lax.scan(add, jnp.zeros_like(albedo[0]), ground.lattice(samples) - 0.5)
     return Frames(seen, times, albedo, common.eight_bits(total / samples))
 
 
@@ -164,9 +173,10 @@ def predict(subject: Subject, rows: Array, frames: Frames, footprint: float) -> 
     A pixel is the mean of its quarters. Shading is not linear, so one filtered normal for a whole
     pixel would bias the amplitudes of short waves by up to 3%.
     """
-    centres, dx, dy = (frames.seen[name] for name in ["uv", "duv_dx", "duv_dy"])
-    points = jnp.stack([centres + (x * dx + y * dy) / 4 for x in (-1, 1) for y in (-1, 1)])
-    steps = {"dp_dx": footprint * dx / 2, "dp_dy": footprint * dy / 2}
+    points, steps = (
+        frames.seen["uv"],
+        {f"dp_d{x}": footprint * frames.seen[f"duv_d{x}"] for x in "xy"},
+    )
 
     def render(rows: Array) -> tuple[Array, Array]:
         colors = subject.render(rows, frames.albedo, points, frames.times, **steps).mean(axis=0)
@@ -182,7 +192,7 @@ def fit(subject: Subject, trial: Trial, footprint: float) -> np.ndarray:
     An error in a frequency shifts a pattern in proportion to the distance from the origin. Within
     the first radius that is a fraction of a period, so the nearest minimum is the right one.
     """
-    distance, shape = np.linalg.norm(trial.train.seen["uv"], axis=-1), trial.start.shape
+    distance, shape = np.linalg.norm(trial.train.seen["uv"][0], axis=-1), trial.start.shape
 
     @lru_cache(1)
     def linearised(radius: float, *flat: float) -> tuple[np.ndarray, np.ndarray]:
@@ -250,7 +260,8 @@ def draw(plots: Any, name: str, subject: Subject, trial: Trial, results: dict[st
         rows = np.array(result["trials"][0]["parameters"])
         pictures[f"{method} fit"] = renders(subject, rows, trial.held_out, result["footprint"])
         errors = np.array([[*each["percent_errors"].values()] for each in result["trials"]])
-        plots[-1].semilogx(errors.ravel(), [*subject.reach] * len(errors), ".", label=method)
+        names, marker = [*subject.reach] * len(errors), "." if result["footprint"] else "x"
+        plots[-1].semilogx(errors.ravel(), names, marker, label=method)
     middling = abs(trial.held_out.seen["duv_dx"]).mean(axis=(1, 2, 3)).argsort()[2]
     pictures["held-out view"] = trial.held_out.truth
     for plot, (title, picture) in zip(plots, pictures.items(), strict=False):

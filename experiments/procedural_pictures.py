@@ -85,7 +85,8 @@ def gallery(path: Path, quick: bool) -> dict[str, float]:
 
 def bumped_up(height: Callable[[Array], Array], points: Array) -> Array:
     """The normals of the plane z = 0, with these heights as bumps."""
-    return bump_normal([1, 0, 0], [0, 1, 0], *slopes(height, points))
+    x, y, _ = np.eye(3, dtype=np.float32)
+    return bump_normal(x, y, *slopes(height, points))
 
 
 def waters(seed: int) -> list[Pattern]:
@@ -96,7 +97,7 @@ def waters(seed: int) -> list[Pattern]:
     wavelength = 2 * math.pi / jnp.linalg.norm(swell["wavevector"], axis=-1)
     swell["speed"] = jnp.round(2 / jnp.sqrt(wavelength)) * wavelength / LOOP
     *place, moment = np.random.default_rng(seed).uniform([-3, -3, 0], [3, 3, LOOP], (14, 3)).T
-    rain = {
+    rain: dict[str, Any] = {
         "center": np.tile(np.stack(place, axis=-1), (2, 1)),
         "impact_time": np.concatenate([moment, moment - LOOP]),
         "amplitude": 0.025,
@@ -109,7 +110,7 @@ def waters(seed: int) -> list[Pattern]:
     ripple = {"amplitude": 0.014, "wavenumber": 11, "angular_frequency": 6 * math.pi / LOOP}
     return [
         partial(procedural.parallel_waves, **swell),
-        partial(procedural.concentric_waves, center=[0, 0], probes=1, **ripple),
+        partial(procedural.concentric_waves, center=np.zeros(2), probes=1, **ripple),
         partial(procedural.raindrop_rings, probes=1, **rain),
     ]
 
@@ -120,14 +121,14 @@ def animate_water(path: Path, floor: dt.Texture, seed: int, quick: bool) -> None
     eye = np.array([0, -5.0, 5], np.float32)
     camera = Camera.look_at(eye, np.zeros(3), fov_x=0.7, width=pixels, height=pixels)
     seen = planes.lookups(jax.tree.map(lambda a: a[None], camera), (1, 1))
-    footprints = [seen[n][0] * np.float32([1, -1]) for n in ["uv", "duv_dx", "duv_dy"]]
+    footprints = [seen[n][0] * np.array([1, -1]) for n in ["uv", "duv_dx", "duv_dy"]]
     sun, kinds = DirectionalLight([0.3, 1, 1.2], 2.5), waters(seed)
 
     def picture(water: Pattern, t: Array, points: Array, dp_dx: Array, dp_dy: Array) -> Array:
         normal = bumped_up(partial(water, t=t, dp_dx=dp_dx, dp_dy=dp_dy), points)
         uv = (points - 0.4 * normal[..., :2]) / 16  # Refraction, to first order.
         below = dt.sample(floor, uv, dt.Sampler.trilinear(), duv_dx=dp_dx / 16, duv_dy=dp_dy / 16)
-        albedo = (0.3 + 0.7 * below) * np.float32([0.15, 0.55, 0.8])
+        albedo = (0.3 + 0.7 * below) * np.array([0.15, 0.55, 0.8])
         view = eye[None, None] - jnp.pad(points, [(0, 0), (0, 0), (0, 1)])
         return dt.linear_to_srgb(shade(normal, sun, view=view, albedo=albedo, roughness=0.42))
 

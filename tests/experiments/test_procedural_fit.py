@@ -18,7 +18,9 @@ def test_the_quick_run_on_a_users_image(tmp_path):
     results = json.loads((tmp_path / "metrics.json").read_text())["results"]
     assert results["waves"]["filtered"]["worst_percent_error"] < 1
     for methods in results.values():
-        assert methods["filtered"]["median_psnr"] > methods["unfiltered"]["median_psnr"] + 6
+        filtered, unfiltered = methods["filtered"], methods["unfiltered"]
+        assert filtered["median_psnr"] > unfiltered["median_psnr"]
+        assert filtered["worst_percent_error"] < unfiltered["worst_percent_error"] / 2
     with Image.open(tmp_path / "water.gif") as water:
         first, second = (np.array(f.convert("L"), float) for f in ImageSequence.Iterator(water))
     assert all(kind.std() > 1 for kind in np.hsplit(second - first, 3))

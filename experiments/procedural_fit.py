@@ -20,7 +20,7 @@ import numpy as np
 import typer
 from jax import Array, lax
 from matplotlib.figure import Figure
-from scipy.optimize import least_squares  # type: ignore[import-untyped]
+from scipy.optimize import least_squares
 
 import difftex as dt
 from difftex import procedural
@@ -32,7 +32,7 @@ VIEWS: dict[str, Any] = {"widths": (0.04, 0.3), "max_tilt": 1.1, "spread": 0.5, 
 TILE = 32  # The width of the image on the plane.
 LIGHTS = [DirectionalLight([1, 0, 0.7], [4, 2, 0.5]), DirectionalLight([0, 1, 0.7], [0.5, 2, 4])]
 RADII = [1, 2, 4, math.inf]
-FOOTPRINTS = {"unfiltered": [0.0], "filtered": [0.8, 0.9, 1.0, 1.1, 1.2]}
+FOOTPRINTS = {"unfiltered": [0.0], "filtered": [0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2]}
 
 
 @dataclass(frozen=True, eq=False)

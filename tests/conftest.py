@@ -1,4 +1,5 @@
 import os
+from itertools import groupby
 from pathlib import Path
 
 import jax
@@ -14,6 +15,17 @@ jax.config.update("jax_num_cpu_devices", 4)
 # Compiling is nearly all of the suite's time. CI's second run turns the optimiser back on.
 if "JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ:
     jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version__.startswith("0.10."):  # Later versions lack this quicker code generator.
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {flags}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for _, cases in groupby(items, lambda item: (item.path, item.originalname)):
+        for number, case in enumerate(cases):
+            if (thinned := case.get_closest_marker("thinned")) and number % thinned.args[0]:
+                case.add_marker("slow")
 
 
 @pytest.fixture

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import jax
 import jax.numpy as jnp
 
+from difftex.sampling.arguments import check_choice
 from difftex.sampling.inspection import footprint
 from difftex.sampling.mips.chain import mipmap
 from difftex.sampling.sample import sample
-from difftex.sampling.sampler import Sampler, check_choice
+from difftex.sampling.sampler import Sampler
 from difftex.sampling.texture import Kind, Texture
 
 if TYPE_CHECKING:

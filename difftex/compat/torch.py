@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 
 from difftex.sampling import primitives
+from difftex.sampling.arguments import check_choice
 from difftex.sampling.backends import kernel_allowed
 from difftex.sampling.numerics import as_texels, clamp, working_dtype
 from difftex.sampling.probes import Plan, Probes
-from difftex.sampling.sampler import check_choice
 from difftex.sampling.texture import Kind, check_shape
 
 if TYPE_CHECKING:

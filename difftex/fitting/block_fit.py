@@ -25,9 +25,9 @@ from difftex.fitting.blocks import (
     tiled,
 )
 from difftex.fitting.losses import Objective, weighted_errors
-from difftex.fitting.problem import FitResult, as_weights, check_count
+from difftex.fitting.problem import FitResult, as_weights
+from difftex.sampling.arguments import check_choice, check_count
 from difftex.sampling.numerics import as_texels, working_dtype
-from difftex.sampling.sampler import check_choice
 from difftex.sampling.texture import Texture, as_texture
 
 FIRST_TRIES, TRIES = 12, 3  # Of new endpoints for each line: in `to_blocks`, and in each step.
@@ -141,9 +141,8 @@ def _start(
     texels = tiled(texture, layout)
     zeros = jnp.zeros_like(texels[0]), jnp.zeros((16, 16), texels.dtype)
     (size, metric), _ = lax.scan(probe, zeros, jax.random.split(key, PROBES))
-    metric = metric / jnp.maximum(jnp.diag(metric).mean(), 1) + RIDGE * jnp.eye(
-        16, dtype=size.dtype
-    )
+    metric /= jnp.maximum(jnp.diag(metric).mean(), 1)
+    metric += RIDGE * jnp.eye(16, dtype=size.dtype)
     # Pooling the channels leaves less noise in each line's factor.
     by_channel = size.mean(axis=1, keepdims=True) / jnp.where(size.any(), size.mean(), 1)
     curvature = CAUTION * by_channel * size.mean(axis=0, keepdims=True) / PROBES

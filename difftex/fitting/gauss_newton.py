@@ -32,9 +32,9 @@ from difftex.fitting.problem import (
     Range,
     as_params,
     as_weights,
-    check_count,
     clipped,
 )
+from difftex.sampling.arguments import check_count
 from difftex.sampling.numerics import as_texels
 from difftex.sampling.texture import Kind
 

@@ -23,10 +23,10 @@ from difftex.fitting.problem import (
     Range,
     as_params,
     as_weights,
-    check_count,
     check_range,
     clipped,
 )
+from difftex.sampling.arguments import check_count
 from difftex.sampling.numerics import as_texels
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -74,8 +73,3 @@ def check_range(value_range: Range | None, parameterization: Parameterization) -
             "value_range bounds the parameters, and Laplacian bands are not texels. Use tied_mips "
             "or free_mips, or clip the texels in a parameterization of your own."
         )
-
-
-def check_count(name: str, count: int, least: int) -> None:
-    if not isinstance(count, Integral) or count < least:
-        raise ValueError(f"{name} is {count}; expected an integer, {least} or more.")

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Literal
 import jax
 import jax.numpy as jnp
 
-from difftex.procedural.inputs import as_real, check_count
+from difftex.procedural.inputs import as_real
+from difftex.sampling.arguments import check_choice, check_count
 from difftex.sampling.grids import texel_centres
 from difftex.sampling.mips.chain import mipmap
 from difftex.sampling.numerics import working_dtype
-from difftex.sampling.sampler import check_choice
 from difftex.sampling.texture import MAX_SIDE, Texture, check_shape, filtered_sizes
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def bake(
         layout = ", ".join(map(str, _LAYOUTS[kind]))
         raise ValueError(f"shape is {shape}; expected ({layout}) for kind={kind!r}, with no C.")
     for side in shape:
-        check_count("a side of shape", side, MAX_SIDE)
+        check_count("a side of shape", side, most=MAX_SIDE)
     shape, scale = tuple(map(int, shape)), as_real("extent", extent)
     check_shape((*shape, 1), "the texture", kind)
     if scale.shape not in [(), (len(shape),)]:

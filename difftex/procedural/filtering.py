@@ -18,7 +18,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import erf
 
-from difftex.procedural.inputs import VECTORS, Inputs, check_count, common_shape
+from difftex.procedural.inputs import VECTORS, Inputs
+from difftex.sampling.arguments import check_count, common_shape
 from difftex.sampling.footprint import fit_ellipse, jacobian
 from difftex.sampling.numerics import clamp
 
@@ -65,13 +66,14 @@ Pattern = Callable[[Pixel, Inputs, Any], Array]
 
 def evaluate(pattern: Pattern, inputs: Inputs, shared: Any = None, probes: int = 1) -> Array:
     """The pattern's mean over each pixel, and NaN where an input is not finite."""
-    check_count("probes", probes, MAX_PROBES)
+    check_count("probes", probes, most=MAX_PROBES)
     return _evaluate(pattern, inputs, shared, int(probes) if "dp_dx" in inputs else 1)
 
 
 @partial(jax.jit, static_argnames=["pattern", "probes"])
 def _evaluate(pattern: Pattern, inputs: Inputs, shared: Any, probes: int) -> Array:
-    shape, largest = common_shape(inputs), float(jnp.finfo(inputs["points"].dtype).max)
+    shape = common_shape(inputs, VECTORS, "point")
+    largest = float(jnp.finfo(inputs["points"].dtype).max)
     parts = {n: jnp.unstack(a, axis=-1) if n in VECTORS else a for n, a in inputs.items()}
     parts = jax.tree.map(lambda a: jnp.broadcast_to(a, shape), parts)
     live = jax.tree.reduce(jnp.logical_and, jax.tree.map(jnp.isfinite, parts))

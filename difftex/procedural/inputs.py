@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from difftex.sampling.arguments import common_shape
 from difftex.sampling.numerics import working_dtype
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def as_inputs(points: Any, dp_dx: Any, dp_dy: Any, **settings: Any) -> Inputs:
                 f"{name} has shape {inputs[name].shape}; expected {expected}. Put the components "
                 "last, as in jnp.stack([x, y], axis=-1)."
             )
-    common_shape(inputs)
+    common_shape(inputs, VECTORS, "point")
     dtype = working_dtype(inputs["points"])
     return {name: array.astype(dtype) for name, array in inputs.items()}
 
@@ -55,28 +55,6 @@ def as_real(name: str, value: Any) -> Array:
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (bool, jnp.integer, jnp.floating)):
         raise TypeError(f"{name} has dtype {array.dtype}; expected real numbers.")
     return array
-
-
-def common_shape(inputs: Inputs) -> tuple[int, ...]:
-    """The shape that the inputs broadcast to, without any axis of components."""
-    shape: tuple[int, ...] = ()
-    for name, array in inputs.items():
-        try:
-            shape = jnp.broadcast_shapes(shape, array.shape[: -1 if name in VECTORS else None])
-        except ValueError:
-            raise ValueError(
-                f"{name} has shape {array.shape}; expected it to broadcast against points of "
-                f"shape {shape}. Give it one entry for each point, or one for all."
-            ) from None
-    return shape
-
-
-def check_count(name: str, count: Any, most: int) -> None:
-    if not isinstance(count, Integral) or not 1 <= int(count) <= most:
-        raise ValueError(
-            f"{name} is {count!r}; expected a Python integer from 1 to {most:,}, which is static "
-            "under jax.jit."
-        )
 
 
 def check_range(name: str, value: Any, low: float, high: float = np.inf) -> None:

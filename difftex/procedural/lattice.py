@@ -16,10 +16,10 @@ import numpy as np
 from jax import Array, lax
 
 from difftex.procedural.filtering import Vector, dot
-from difftex.procedural.inputs import as_real, check_count
+from difftex.procedural.inputs import as_real
+from difftex.sampling.arguments import check_choice, check_count
 from difftex.sampling.lookups import as_key
 from difftex.sampling.numerics import as_texels
-from difftex.sampling.sampler import check_choice
 
 Basis = Literal["perlin", "value"]
 Interpolation = Literal["quintic", "cubic", "linear"]
@@ -120,7 +120,7 @@ def as_lattice(
     if len(periods) != axes:
         raise ValueError(f"period is {period}; expected one, or one for each of {axes} axes.")
     for each in periods:
-        check_count("period", 1 if each is None else each, MAX_PERIOD)
+        check_count("period", 1 if each is None else each, most=MAX_PERIOD)
     seed = _seed(jax.random.key_data(required_key(key)))
     return Lattice(seed, None, basis, interpolation, tuple(p and int(p) for p in periods))
 

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from difftex.procedural.filtering import Pixel, blurred_abs, total
-from difftex.procedural.inputs import as_real, check_count
+from difftex.procedural.inputs import as_real
 from difftex.procedural.lattice import MAX_PERIOD, Lattice
+from difftex.sampling.arguments import check_count
 from difftex.sampling.numerics import at_least, at_most
 
 MAX_OCTAVES = 24
@@ -43,7 +44,7 @@ class Octaves(NamedTuple):
 
 
 def as_octaves(lattice: Lattice, octaves: int, lacunarity: Any = 2) -> Octaves:
-    check_count("octaves", octaves, MAX_OCTAVES)
+    check_count("octaves", octaves, most=MAX_OCTAVES)
     ratio = as_real("lacunarity", lacunarity)
     if ratio.shape:
         raise ValueError(f"lacunarity has shape {ratio.shape}; expected one number, such as 2.")

@@ -15,8 +15,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from difftex.procedural.filtering import Pixel, dot, evaluate, root, sum_over
-from difftex.procedural.inputs import Inputs, as_inputs, as_real, check_count, check_range
+from difftex.procedural.inputs import Inputs, as_inputs, as_real, check_range
 from difftex.procedural.lattice import required_key
+from difftex.sampling.arguments import check_count
 from difftex.sampling.numerics import at_least, clamp
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def random_waves(
     One number fixes a parameter. `direction` is in radians from x toward y. Differentiable in the
     bounds.
     """
-    check_count("count", count, MAX_WAVES)
+    check_count("count", count, most=MAX_WAVES)
     bounds = {"amplitude": amplitude, "wavelength": wavelength, "speed": speed}
     bounds |= {"direction": direction, "phase": phase}
     shares = jax.random.uniform(required_key(key), (len(bounds), count))

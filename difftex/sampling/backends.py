@@ -8,8 +8,8 @@ from typing import Literal, get_args
 
 import jax
 
+from difftex.sampling.arguments import check_choice
 from difftex.sampling.cpu import binding
-from difftex.sampling.sampler import check_choice
 
 Backend = Literal["kernel", "plain"]
 

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from numbers import Integral
 from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 
+from difftex.sampling.arguments import check_count
 from difftex.sampling.grids import texel_centres
 from difftex.sampling.numerics import working_dtype
 from difftex.sampling.sample import sample
@@ -32,7 +32,7 @@ def latlong_to_cube(
     of its texels counts by its solid angle, so small bright lights keep their energy. The result
     is linear in the image.
     """
-    _check_size("size", size)
+    check_count("size", size)
     check_shape((6, size, size, 1), "The cube", "cube")
     return _to_cube(finest_level(image, "image", "2d")[0], size)
 
@@ -41,7 +41,7 @@ def cube_to_latlong(
     faces: Float[ArrayLike, "6 N N C"] | Texture, height: int
 ) -> Float[Array, "height 2*height C"]:
     """The reverse of `latlong_to_cube`: an image twice as wide as its `height`."""
-    _check_size("height", height)
+    check_count("height", height)
     check_shape((height, 2 * height, 1), "The image", "2d")
     return _to_latlong(finest_level(faces, "faces", "cube")[0], height)
 
@@ -86,10 +86,3 @@ def _quadrature(shape: Shape, size: int, dtype: jnp.dtype) -> tuple[Array, Array
     ring = jnp.sin(polar)
     direction = ring * jnp.sin(longitude), jnp.cos(polar), -ring * jnp.cos(longitude)
     return uv, jnp.stack(direction, axis=-1), ring[..., None]
-
-
-def _check_size(name: str, size: int) -> None:
-    if not isinstance(size, Integral) or size < 1:
-        raise ValueError(
-            f"{name} is {size!r}; expected a static whole number of texels, 1 or more."
-        )

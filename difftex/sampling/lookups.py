@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from difftex.sampling.arguments import common_shape
 from difftex.sampling.sampler import Sampler
 from difftex.sampling.streamed import Sampled, StreamedTexture
 from difftex.sampling.texture import filtered_sizes
@@ -58,16 +59,7 @@ def as_key(key: Any) -> Array | None:
 
 def lookup_shape(lookups: Lookups) -> tuple[int, ...]:
     """The shape that all the arguments broadcast to, without any axis of components."""
-    shape: tuple[int, ...] = ()
-    for name, array in lookups.items():
-        try:
-            shape = jnp.broadcast_shapes(shape, array.shape[: -1 if name in VECTORS else None])
-        except ValueError:
-            raise ValueError(
-                f"{name} has shape {array.shape}; expected it to broadcast against lookups of "
-                f"shape {shape}. Give it one entry for each lookup, or one for all."
-            ) from None
-    return shape
+    return common_shape(lookups, VECTORS, "lookup")
 
 
 def is_anisotropic(sampler: Sampler) -> bool:

@@ -8,6 +8,8 @@ from typing import Any, Literal, get_args
 
 import jax
 
+from difftex.sampling.arguments import check_choice
+
 Kernel = Literal["linear", "nearest", "catmull_rom", "bspline"]
 Mip = Literal["linear", "nearest", "none"]
 Footprint = Literal["isotropic", "anisotropic", "ewa"]
@@ -141,9 +143,3 @@ def wrap_modes(wrap: Wrap | tuple[Wrap, ...], kind: str) -> tuple[Wrap, ...]:
             "Give one for each of (u, v[, w]), or a single string for all."
         )
     return wrap if isinstance(wrap, tuple) else (wrap,) * axes
-
-
-def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    """Refuse a setting that is not among `choices`."""
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}.")

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -18,6 +18,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from difftex.formats.images import opened
+from difftex.sampling.arguments import check_count
 from difftex.sampling.streamed import ABSENT, StreamedTexture, tile_grids
 from difftex.sampling.texture import MAX_TEXELS, level_offsets
 from difftex.streaming.residency import Slots, by_priority
@@ -111,8 +112,8 @@ class TileCache:
                 f"feedback has shape {demand.shape}; expected {self._table.shape}. Get it from "
                 "this cache's texture, and sum a batch over its leading axes."
             )
-        if max_loads is not None and not (isinstance(max_loads, Integral) and max_loads >= 0):
-            raise ValueError(f"max_loads is {max_loads!r}; expected a whole number, or None.")
+        if max_loads is not None:
+            check_count("max_loads", max_loads, least=0)
         wanted = by_priority(demand, self._grids[: self._grids.index((1, 1))])
         absent = [tile for tile in wanted[: self._slots.count] if self._table[tile] == ABSENT]
         absent, free = absent[:max_loads], self._slots.count - len(self._slots.of_tile)

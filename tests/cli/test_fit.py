@@ -131,6 +131,7 @@ def test_an_export_that_would_fail_is_refused_before_the_fit(flags, cause, here,
     assert not (here / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_fit_resumes_to_the_same_result(here):
     def start(out, *flags):
         return subprocess.Popen([COMMAND, *FIT, "--size", "256", "--out", out, *flags])
@@ -175,6 +176,7 @@ def run_together(*flags_of_each):
     return [process.returncode for process in started], errors
 
 
+@pytest.mark.slow
 def test_two_processes_equal_one(here):
     codes, errors = run_together(["--mips", "--out", "first"], ["--mips", "--out", "second"])
     assert codes == [0, 0], errors
@@ -186,6 +188,7 @@ def test_two_processes_equal_one(here):
     assert abs(levels[0] - levels[1]).max() <= 1
 
 
+@pytest.mark.slow
 def test_processes_stop_together_if_one_cannot_start(here):
     codes, errors = run_together(["--out", "out"], ["--out", "out", "--mesh", "absent.obj"])
     assert codes == [1, 1]
@@ -193,6 +196,7 @@ def test_processes_stop_together_if_one_cannot_start(here):
     assert "absent.obj" in errors[1]
 
 
+@pytest.mark.slow
 def test_processes_refuse_to_mix_different_data(here):
     codes, errors = run_together(["--out", "out"], ["--out", "out", "--linear"])
     assert codes == [1, 1]

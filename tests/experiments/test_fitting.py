@@ -38,6 +38,7 @@ def test_the_recipe_beats_bilinear(run):
     )
 
 
+@pytest.mark.slow
 def test_fitted_mips_beat_ordinary_ones(run):
     results = run(mip_optimization, ground.tiles(64)[:48])
     for case in ["trilinear", "anisotropic"]:

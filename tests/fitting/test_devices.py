@@ -93,6 +93,7 @@ def test_an_objective_may_close_over_an_array_on_one_device(rng):
     assert_close(run(), on_one_device(run))
 
 
+@pytest.mark.slow
 def test_recovery_of_a_texture_and_its_mips(rng):
     # 11 x 13 pixels, less their rim, do not divide among the devices.
     uv = np.stack(np.indices((22, 26), np.float32)[::-1], -1) / 24

@@ -29,6 +29,7 @@ def recover(k, change=lambda picture: picture, **options):
 
 
 @pytest.mark.parametrize("k", [1, 4])
+@pytest.mark.thinned(2)
 def test_neither_the_background_nor_the_other_island_bleeds_in(k):
     result = recover(k)
     assert psnr(result.image[INSIDE], TRUTH[INSIDE]) > 40

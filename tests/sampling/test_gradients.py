@@ -109,6 +109,7 @@ def test_derivatives_with_a_footprint(sampler, kind, rng):
 
 
 @each_filter("anisotropic", "ewa")
+@pytest.mark.slow
 def test_derivatives_with_an_explicit_lod(sampler, kind, rng):
     assert compare_derivatives(sampler, kind, True, rng)["lod"]
 

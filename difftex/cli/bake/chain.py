@@ -22,12 +22,10 @@ def finest_level(pixels: Pixels, recipe: Recipe) -> np.ndarray:
     """The image with the recipe's channels, z included, and not yet clipped."""
     if recipe.role == "normal":
         color = (pixels.vectors() + 1) / 2
+    elif pixels.grey and "l" not in recipe.channels:
+        color = pixels.color.repeat(3, -1)
     else:
-        color = (
-            pixels.color
-            if "l" in recipe.channels or not pixels.grey
-            else pixels.color.repeat(3, -1)
-        )
+        color = pixels.color
     if pixels.alpha is None or "a" not in recipe.channels:
         return color
     return np.concatenate([color, pixels.alpha], axis=-1)

@@ -1,0 +1,38 @@
+"""Checks of arguments that every part of the package makes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from numbers import Integral
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    """Refuse a setting that is not among `choices`."""
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}.")
+
+
+def check_count(name: str, count: Any, least: int = 1, most: int | None = None) -> None:
+    if not isinstance(count, Integral) or count < least or (most is not None and most < int(count)):
+        bounds = f"of {least} or more" if most is None else f"from {least} to {most:,}"
+        raise ValueError(f"{name} is {count!r}; expected an integer {bounds}, static under jit.")
+
+
+def common_shape(
+    arrays: Mapping[str, Array], vectors: Collection[str], item: str
+) -> tuple[int, ...]:
+    """The shape that arrays broadcast to, without the axis of components that `vectors` end in."""
+    shape: tuple[int, ...] = ()
+    for name, array in arrays.items():
+        try:
+            shape = jnp.broadcast_shapes(shape, array.shape[: -1 if name in vectors else None])
+        except ValueError:
+            raise ValueError(
+                f"{name} has shape {array.shape}; expected it to broadcast against {item}s of "
+                f"shape {shape}. Give it one entry for each {item}, or one for all."
+            ) from None
+    return shape

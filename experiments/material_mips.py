@@ -29,6 +29,9 @@ SAMPLERS = {
     "anisotropic": dt.Sampler.anisotropic(16, lod_rule="opengl"),
 }
 BIASES = [i / 8 for i in range(-20, 9)]
+# Views, pixels a side and samples a pixel: to train, validate, test and show. A few views
+# that catch a highlight hold much of the error, so many small ones score more steadily.
+SETS = [(2048, 4, 233), (2048, 4, 610), (4096, 4, 610), (8, 48, 610)]
 TILT = slice(3, 5)  # A normal's x and y. Its length is not stored.
 SHARES = [0.0, 0.25, 0.5, 0.75, 1.0]  # Of a Gauss-Newton step.
 STRENGTHS = [0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0]
@@ -51,11 +54,18 @@ def lost_detail(material: Array) -> list[Array]:
     grey = material[..., ALBEDO].mean(axis=-1, keepdims=True) + 1e-3
     weighted = dt.mipmap(grey * material).texels / dt.mipmap(grey).texels
     spread = 1 - jnp.linalg.norm(means[:, NORMAL], axis=-1, keepdims=True)
-    return [
+    glossy = dt.mipmap((material[..., ROUGHNESS] + 0.01) ** -2).texels ** -0.5 - 0.01
+    changes = [
         weighted - means,  # Bright texels count for more.
-        spread * means,  # Scattered normals catch less light.
-        spread * jnp.ones_like(means).at[:, NORMAL].set(0),  # And they widen the highlight.
+        (glossy - means[:, ROUGHNESS]) * (jnp.arange(7) == ROUGHNESS.start),  # So do glossy ones.
+        spread * means,  # Scattered normals catch less light, and widen the highlight.
+        abs(spread) ** 0.5 * means,
+        spread,
+        means,
+        1.0,
     ]
+    in_mips = jnp.arange(len(means))[:, None] >= grey.size
+    return [jnp.broadcast_to(in_mips * change, means.shape) for change in changes]
 
 
 class Linearized(NamedTuple):
@@ -118,8 +128,8 @@ def compare(
     sets: list[Frames],
     quick: bool,
 ) -> tuple[dict[str, Any], dict[str, Array]]:
-    """Each method's scores and test pictures, with the settings that the validation views chose."""
-    train, validation, test = sets
+    """Each method's scores and pictures, with the settings that the validation views chose."""
+    train, validation, test, shown = sets
     results, pictures = {}, {}
 
     def enter(name: str, make: Callable[..., dt.Texture], **choices: list[float]) -> None:
@@ -127,16 +137,19 @@ def compare(
             return materials.render(make(**settings), frames, sampler, settings["bias"])
 
         best = common.tune(lambda **s: psnr(render(validation, **s), validation.truth), choices)
-        pictures[name] = render(test, **best)
-        results[name] = {"psnr": psnr(pictures[name], test.truth), **best}
+        pictures[name] = render(shown, **best)
+        results[name] = {"psnr": psnr(render(test, **best), test.truth), **best}
 
     enter("box", lambda bias: toksvig("box", 0.0), bias=BIASES)
     choices = {"bias": BIASES, "strength": STRENGTHS}
     enter("Toksvig", lambda bias, strength: toksvig("box", strength), **choices)
     enter("Toksvig, Kaiser", lambda bias, strength: toksvig("kaiser", strength), **choices)
     start = toksvig("kaiser", results["Toksvig, Kaiser"]["strength"])
-    fitted = cache(partial(fit, start, changes, train, sampler))
-    enter("fitted", fitted, bias=[-0.5] if quick else BIASES[::2])
+    improve = partial(fit, changes=changes, train=train, sampler=sampler)
+    once = cache(partial(improve, start))
+    enter("fitted", once, bias=[-0.5] if quick else BIASES[::2])
+    twice = cache(lambda bias: improve(once(bias=bias), bias=bias))
+    enter("fitted", twice, bias=[results["fitted"]["bias"]])
     return results, pictures
 
 
@@ -166,8 +179,7 @@ def main(
         material = materials.load(image, normal, roughness, directx, 64 if quick else 1024)
         out.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
-    # Noise in the training targets averages out, while in the others it would cap the scores.
-    sizes = 3 * [(512, 4, 144)] if quick else [(2048, 4, 233), (1024, 4, 610), (192, 24, 610)]
+    sizes = 4 * [(512, 4, 144)] if quick else SETS
     sets = [materials.frames(material, rng, *size) for size in sizes]
     toksvig, changes = cache(partial(toksvig_mips, material)), lost_detail(material)
     results, rows = {}, {}

@@ -10,6 +10,7 @@ import jax
 import pytest
 
 import difftex as dt
+from docs import make_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,6 +44,11 @@ def test_manual_examples(page, tmp_path, monkeypatch):
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_up_to_date():
+    stored = make_reference.PAGE.read_text(encoding="utf-8")
+    assert stored == make_reference.reference(), "run `python -m docs.make_reference`"
 
 
 def test_docstring_examples():

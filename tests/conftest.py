@@ -22,7 +22,7 @@ if "JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for _, cases in groupby(items, lambda item: (item.path, item.originalname)):
+    for _, cases in groupby(items, lambda item: (item.path, item.name.partition("[")[0])):
         for number, case in enumerate(cases):
             if (thinned := case.get_closest_marker("thinned")) and number % thinned.args[0]:
                 case.add_marker("slow")

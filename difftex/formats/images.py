@@ -20,6 +20,8 @@ from difftex.sampling.texture import Shape, chain_shapes
 # OpenImageIO drops layers, faces and mips from these without a word, or cannot read them.
 _CONTAINERS = {b"DDS ": "DDS", b"\xabKTX": "KTX2"}
 
+_SIZE_LIMITS = ["limits:imagesize_MB", "limits:resolution"]
+
 # EXIF orientation: whether to swap the axes, then the direction of the rows and of the columns.
 _UPRIGHT = {
     2: (False, 1, -1),
@@ -52,11 +54,13 @@ def opened(name: str) -> Iterator[Any]:
         raise ValueError(f"{name}: it is a {container} file; expected an image such as PNG or EXR")
     config = oiio.ImageSpec()
     config.attribute("oiio:UnassociatedAlpha", 1)
-    with _in_utf8(name) as alias:
+    with in_utf8(name) as alias, _any_size(oiio):
         reader = oiio.ImageInput.open(alias, config)
         if reader is None:
             raise _unreadable(name, "it is truncated, damaged or not an image", oiio.geterror)
         with closing(reader):
+            if reader.has_error:  # A progressive JPEG is decoded on opening.
+                raise _unreadable(name, "the file is truncated or damaged", reader.geterror)
             yield reader
 
 
@@ -128,7 +132,7 @@ def is_premultiplied(reader: Any) -> bool:
 
 
 @contextmanager
-def _in_utf8(name: str) -> Iterator[str]:
+def in_utf8(name: str) -> Iterator[str]:
     """OpenImageIO takes no other names. Old archives unpack to Latin-1 or Shift JIS ones."""
     alias = name.encode(errors="replace").decode()
     if alias == name:
@@ -138,6 +142,19 @@ def _in_utf8(name: str) -> Iterator[str]:
         link = os.path.join(folder, "image" + os.path.splitext(alias)[1])
         os.symlink(os.path.abspath(name), link)
         yield link
+
+
+@contextmanager
+def _any_size(oiio: Any) -> Iterator[None]:
+    """OpenImageIO would refuse to open what is larger than memory. We have our own limits."""
+    usual = {name: oiio.get_int_attribute(name) for name in _SIZE_LIMITS}
+    try:
+        for name in usual:
+            oiio.attribute(name, 0)
+        yield
+    finally:
+        for name, limit in usual.items():
+            oiio.attribute(name, limit)
 
 
 def _upright(reader: Any) -> tuple[bool, int, int]:

@@ -46,7 +46,7 @@ def load(path: str | os.PathLike[str], *, premultiplied: bool | None = None) -> 
         levels = [_arranged(level, stored) for level in coding.decode(stored.encoded)]
     if stored.premultiplied if premultiplied is None else premultiplied:
         levels = [straightened(level, stored.encoded.srgb) for level in levels]
-        if not stored.encoded.format.endswith(("float", "hdr")):
+        if not _is_float(stored):
             levels = [np.minimum(level, 1) for level in levels]  # Rounding overshoots at low alpha.
     return _texture(levels, stored.encoded.kind)
 
@@ -54,6 +54,18 @@ def load(path: str | os.PathLike[str], *, premultiplied: bool | None = None) -> 
 def read_container(name: str, container: str) -> Stored:
     with open(name, "rb") as file, naming(name):
         return (dds if container == "DDS" else ktx2).read(file)
+
+
+def holds_floats(name: str) -> bool:
+    """Whether a file stores floats, which for colours means linear light."""
+    if container := images.container_of(name):
+        return _is_float(read_container(name, container))
+    with images.opened(name) as reader:
+        return str(reader.spec().format) in ("half", "float", "double")
+
+
+def _is_float(stored: Stored) -> bool:
+    return stored.encoded.format.endswith(("float", "hdr"))
 
 
 def _arranged(level: np.ndarray, stored: Stored) -> np.ndarray:

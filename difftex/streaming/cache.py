@@ -73,10 +73,9 @@ class TileCache:
             self._slot_texels = math.prod(layout.tile_shape)
             self._pinned = math.ceil(sum(sizes) / self._slot_texels)
             self._slots = Slots(self._slots_within(budget, self._firsts[tail]))
-            tiles = range(self._firsts[tail], self._firsts[-1])
-            coarsest = np.concatenate([self._read(reader, tile) for tile in tiles])
+            self._coarsest = coarsest = self._read_coarsest(reader)
         self._table = np.full(self._firsts[-1], ABSENT, np.int32)
-        self._table[tiles] = list(accumulate(sizes[:-1], initial=0))
+        self._table[self._firsts[tail] :] = list(accumulate(sizes[:-1], initial=0))
         shape = (self._pinned + self._slots.count) * self._slot_texels, layout.channels
         self._pool = jnp.zeros(shape, self._dtype)
         for start in range(0, len(coarsest), self._slot_texels):
@@ -148,8 +147,9 @@ class TileCache:
     def _load(self, tiles: list[int]) -> None:
         failures = []
         with opened(self._name) as reader:
-            if read_layout(reader, self._name) != self._layout:
-                raise ValueError(f"{self._name}: its size has changed; make a new TileCache")
+            same = read_layout(reader, self._name) == self._layout
+            if not (same and self._read_coarsest(reader).tobytes() == self._coarsest.tobytes()):
+                raise ValueError(f"{self._name}: it holds another image now; make a new TileCache")
             for tile in tiles:
                 try:
                     texels = self._read(reader, tile)
@@ -165,11 +165,16 @@ class TileCache:
         if failures:
             raise failures[0]
 
+    def _read_coarsest(self, reader: Any) -> np.ndarray:
+        tiles = range(self._firsts[self._grids.index((1, 1))], self._firsts[-1])
+        return np.concatenate([self._read(reader, tile) for tile in tiles])
+
     def _read(self, reader: Any, tile: int) -> np.ndarray:
         level = bisect_right(self._firsts, tile) - 1
         row, column = divmod(tile - self._firsts[level], self._grids[level][1])
         texels = read_tile(reader, self._name, self._layout, level, row, column)
-        if (abs(texels[np.isfinite(texels)]) > float(jnp.finfo(self._dtype).max)).any():
+        largest = float(abs(texels[np.isfinite(texels)]).max(initial=0))
+        if largest > float(jnp.finfo(self._dtype).max):
             raise ValueError(f"{self._name}: its values overflow {self._dtype}; use float32")
         return texels
 

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from difftex.formats.image_writing import image_spec
-from difftex.formats.images import opened, read_region
+from difftex.formats.images import in_utf8, opened, read_region
 from difftex.formats.uncompressed import normalize, quantize
 from difftex.sampling.color import linear_to_srgb, srgb_to_linear
 from difftex.sampling.texture import MAX_SIDE, Shape, chain_shapes
@@ -59,8 +59,8 @@ def make_tiled(
         tile: The side of a tile: a power of two from 16 to 1024.
         srgb: Average the colours in linear light, as for `mipmap`.
     """
-    target = Path(path)
-    if target.suffix.lower() not in _TYPES:
+    target, suffix = Path(path), Path(path).suffix.lower()
+    if suffix not in _TYPES:
         raise ValueError(f"{target}: expected a name that ends in one of {', '.join(_TYPES)}")
     if tile not in _TILES:
         raise ValueError(f"tile is {tile!r}; expected one of {_TILES}.")
@@ -70,14 +70,14 @@ def make_tiled(
             shape, type, strips = _from_file(stack.enter_context(opened(name)), name, tile)
         else:
             shape, type, strips = _from_array(source, tile)
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=target.parent))
-        draft = Path(folder, f"draft{target.suffix.lower()}")
-        stored = _TYPES[draft.suffix].get(type, "float32")
         try:
-            _write_chain(draft, strips, shape, stored, tile, srgb)
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=target.parent))
+            draft = Path(stack.enter_context(in_utf8(folder)), f"draft{suffix}")
+            _write_chain(draft, strips, shape, _TYPES[suffix].get(type, "float32"), tile, srgb)
+            draft.replace(target)
         except OSError as error:
-            raise OSError(f"{target}: it could not be written ({error})") from None
-        draft.replace(target)
+            cause = error.strerror or error
+            raise OSError(f"{target}: it could not be written ({cause})") from None
 
 
 def _from_file(reader: Any, name: str, tile: int) -> tuple[Shape, str, Strips]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
+from difftex.sampling.numerics import working_dtype
 from difftex.sampling.sample import sample
 from difftex.sampling.sampler import Sampler
 from difftex.sampling.streamed import StreamedTexture
@@ -31,15 +32,18 @@ def feedback(
         raise TypeError(
             f"texture is of type {type(texture).__name__}; expected a TileCache's .texture."
         )
-    # A stochastic lookup may read any texel that the full filter does.
-    lookups = jax.lax.stop_gradient({"uv": uv} | keywords | {"key": None, "border_color": None})
-    return _feedback(texture, sampler, lookups)
+    keywords.pop("key", None)  # A stochastic lookup may read any texel that the full filter does.
+    return _feedback(texture, sampler, jax.lax.stop_gradient({"uv": uv} | keywords))
 
 
 @jax.jit
 def _feedback(texture: StreamedTexture, sampler: Sampler, lookups: dict[str, Any]) -> Array:
+    # In the precision that `sample` would use, or the two could round to different tiles.
+    dtype = working_dtype(texture.texels, *jax.tree.leaves(lookups))
+    lookups = lookups | {"border_color": None}
+
     def taps(tiles: Array) -> Array:
         counter = replace(texture, texels=tiles[:, None], page_table=None)  # type: ignore[arg-type]
         return sample(counter, sampler=sampler, **lookups).sum()
 
-    return jax.grad(taps)(jnp.zeros(texture.page_table.shape, jnp.float32))
+    return jax.grad(taps)(jnp.zeros(texture.page_table.shape, dtype))

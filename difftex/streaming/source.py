@@ -27,7 +27,7 @@ def read_layout(reader: Any, name: str) -> Layout:
         raise ValueError(f"{name}: it is not tiled; {_REMEDY}")
     shapes = whole_levels(reader, name)
     if shapes != chain_shapes(shapes[0]):
-        raise ValueError(f"{name}: it lacks mips down to 1x1; {_REMEDY}")
+        raise ValueError(f"{name}: it is truncated, or lacks mips down to 1x1; {_REMEDY}")
     return Layout(tuple(shapes), (spec.tile_height, spec.tile_width), spec.nchannels)
 
 

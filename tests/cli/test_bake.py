@@ -228,6 +228,14 @@ def test_deep_and_bright_images_keep_their_values(put):
     assert levels("a.dds")[0].max() == 65504
 
 
+@pytest.mark.parametrize(("low", "high"), [(-0.04, 0.04), (0, 1.04), (0, 1e-6)])
+def test_heights_of_any_range_keep_their_values(low, high):
+    heights = np.linspace(low, high, 256, dtype=np.float32).reshape(16, 16, 1)
+    dt.save("hill_disp.exr", heights)
+    run("hill_disp.exr", "--out", "hill.ktx2")
+    assert (dt.load("hill.ktx2").levels[0] == heights).all()
+
+
 def test_like_names_do_not_overwrite_each_other(put, tmp_path):
     for i, name in enumerate(["a/x.png", "b/x.png", "b/X.tga", "b/y.png"]):
         put(name, 0 * GREY + i / 5)

@@ -88,6 +88,8 @@ def test_any_image_becomes_opaque_linear_rgb(tmp_path):
     image = command._read(tmp_path / "grey.png")
     assert image.shape == (1, 275, 3)
     assert_close(image[0, [0, -1], 1], np.array([0.5029, command.BACKDROP]), 1e-4)
+    Image.fromarray(np.full((1, 1), 0.25, np.float32)).save(tmp_path / "linear.tif")
+    assert (command._read(tmp_path / "linear.tif") == 0.25).all()
 
 
 @pytest.mark.parametrize(

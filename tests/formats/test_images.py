@@ -80,6 +80,15 @@ def test_truncated_files(suffix, kept, tmp_path, rng):
         dt.load(path)
 
 
+@pytest.mark.parametrize("kept", [0.25, 0.6, 0.95])
+def test_a_truncated_progressive_jpeg(kept, tmp_path, rng):
+    path = tmp_path / "cut.jpg"
+    Image.fromarray(rng.integers(0, 256, (64, 64, 3), np.uint8)).save(path, progressive=True)
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(ValueError, match=r"cut\.jpg: .*truncated"):
+        dt.load(path)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -1,5 +1,7 @@
 import re
 import shutil
+import struct
+import zlib
 
 import jax
 import numpy as np
@@ -78,7 +80,7 @@ def test_the_pool_is_updated_in_place(tiled):
     assert cache.texture.texels.unsafe_buffer_pointer() == address
 
 
-@pytest.mark.parametrize("fault", ["damaged", "deleted", "replaced"])
+@pytest.mark.parametrize("fault", ["damaged", "deleted", "resized", "repainted"])
 def test_a_failed_read_names_the_file_and_leaves_the_texture_usable(fault, tiled, tmp_path):
     path, sampler = shutil.copy(tiled, tmp_path / "own.tx"), dt.Sampler.trilinear()
     cache, uv = TileCache(path, 1e6), np.array([8 / 97, 8 / 75], np.float32)
@@ -89,7 +91,7 @@ def test_a_failed_read_names_the_file_and_leaves_the_texture_usable(fault, tiled
     elif fault == "deleted":
         path.unlink()
     else:
-        make_tiled(path, np.zeros((40, 40, 3), np.uint8), tile=16)
+        make_tiled(path, np.zeros((40, 40, 3) if fault == "resized" else (75, 97, 3)), tile=16)
     with pytest.raises((OSError, ValueError), match=re.escape(str(path))):
         cache.update(wanting(0, 1))
     assert resident(cache) == ([1, 35, 44] if fault == "damaged" else [])
@@ -110,6 +112,30 @@ def test_streams_what_openimageio_makes(name, tile, tmp_path, rng):
     uv, lod = rng.uniform(-1, 2, (300, 2)), rng.uniform(-1, 7, 300)
     streamed, expected = (dt.sample(t, uv, dt.Sampler(), lod=lod) for t in (cache.texture, whole))
     assert_close(streamed, expected)
+
+
+def test_a_file_larger_than_memory(tmp_path):
+    """A 69 GB TIFF, in which every tile of every level points at the same bytes."""
+    side, tile, path = 2**17, 1024, tmp_path / "huge.tif"
+    texels = zlib.compress(bytes([51, 102, 153]) * tile**2)
+    content = bytearray(b"II*\0" + bytes(4) + texels + b"Plain Texture\0")
+    link, name = 4, len(content) - 14
+    for n in (side >> level for level in range(18)):
+        count, table = max(n // tile, 1) ** 2, len(content)
+        content += np.repeat(np.array([8, len(texels)], "<u4"), count).tobytes()
+        offsets, sizes = (table, table + 4 * count) if count > 1 else (8, len(texels))
+        single = {256: n, 257: n, 258: 8, 259: 8, 262: 2, 277: 3, 322: tile, 323: tile}
+        tags = [(tag, 4, 1, value) for tag, value in single.items()]
+        tags += [(324, 4, count, offsets), (325, 4, count, sizes), (33302, 2, 14, name)]
+        struct.pack_into("<I", content, link, len(content))
+        content += struct.pack("<H", len(tags)) + b"".join(struct.pack("<2H2I", *t) for t in tags)
+        link, content = len(content), content + bytes(4)
+    path.write_bytes(content + bytes(10**7))  # OpenImageIO doubts a file that is too small.
+    limit = oiio.get_int_attribute("limits:imagesize_MB")
+    cache, uv, sampler = TileCache(path, 1e8, dtype="float16"), [0.9, 0.9], dt.Sampler.bilinear()
+    assert cache.update(feedback(cache.texture, uv, sampler)).loaded == 7
+    assert_close(dt.sample(cache.texture, uv, sampler), np.array([0.2, 0.4, 0.6]), 1e-3)
+    assert oiio.get_int_attribute("limits:imagesize_MB") == limit
 
 
 def test_refusals(tiled, tmp_path):

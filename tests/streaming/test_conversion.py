@@ -1,3 +1,4 @@
+import os
 import tracemalloc
 
 import numpy as np
@@ -41,6 +42,15 @@ def test_memory_holds_only_strips(tmp_path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 4 * image.size / 10
+
+
+def test_folders(tmp_path):
+    folder, image = tmp_path / os.fsdecode(b"caf\xe9"), np.ones((2, 2, 1), np.float32)
+    with pytest.raises(OSError, match=r"a\.tx: it could not be written \(No such file"):
+        make_tiled(folder / "a.tx", image)
+    folder.mkdir()
+    make_tiled(folder / "a.tx", image)
+    assert (dt.load(folder / "a.tx").texels == 1).all()
 
 
 def test_a_failure_keeps_the_old_file(tmp_path, rng):

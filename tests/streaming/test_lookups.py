@@ -121,6 +121,16 @@ def test_feedback_counts_the_taps_of_live_lookups(tiled):
     assert not votes[2:].any()
 
 
+def test_feedback_rounds_as_a_float64_lookup_does(tiled):
+    centres = (np.arange(1, 7) * 16 + np.array([[-0.5], [0.5]])).ravel() / 97
+    sampler, whole = dt.Sampler.bilinear(), dt.load(tiled)
+    with jax.enable_x64():
+        for u in centres:
+            lookups = {"uv": np.float32([u, 0.1]), "border_color": np.zeros(3)}
+            streamed = serve(tiled, sampler, lookups)
+            assert_close(*(dt.sample(t, sampler=sampler, **lookups) for t in (streamed, whole)))
+
+
 def test_more_texels_than_int32_can_number():
     """One resident tile, the last of level 0, in a texture of 2^34 texels."""
     shapes = tuple((2**17 >> level,) * 2 for level in range(18))

@@ -14,7 +14,7 @@ import numpy as np
 import difftex as dt
 from difftex.cli.bake import chain, optimize
 from difftex.cli.bake.files import sidecar
-from difftex.cli.bake.pixels import OVERSHOOT, Pixels
+from difftex.cli.bake.pixels import STEP, Pixels
 from difftex.cli.bake.recipe import Options, Recipe, make_recipe
 from difftex.cli.bake.roles import Decision, Role, decide, may_be_height
 from difftex.cli.output import decibels
@@ -80,7 +80,7 @@ def bake_image(
 
 def _clipping(image: np.ndarray, recipe: Recipe) -> str:
     low, high = recipe.value_range
-    lost = ((image < low - OVERSHOOT) | (image > high + OVERSHOOT)).any(axis=-1).sum()
+    lost = ((image < low - STEP) | (image > high + STEP)).any(axis=-1).sum()
     return f"{lost:,} of its texels are clipped to [{low:g}, {high:g}]" if lost else ""
 
 

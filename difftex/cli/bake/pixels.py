@@ -12,6 +12,8 @@ import numpy as np
 import difftex as dt
 from difftex.cli.errors import quiet_decoders
 from difftex.formats import images
+from difftex.formats.reading import holds_floats
+from difftex.formats.uncompressed import normalize, quantize
 
 STEP = 1 / 255
 OVERSHOOT = 0.05  # Lossy EXR compression leaves values this far outside [0, 1].
@@ -29,9 +31,7 @@ class Pixels:
         if container := images.container_of(str(path)):
             raise ValueError(f"it is a {container} file already; bake the image that it came from")
         with quiet_decoders():
-            texture = dt.load(path)
-            with images.opened(str(path)) as reader:
-                floats = str(reader.spec().format) in ("half", "float", "double")
+            texture, floats = dt.load(path), holds_floats(str(path))
         height, width = texture.level_shapes[0]
         image = np.asarray(texture.texels)[: height * width].reshape(height, width, -1)
         return Pixels.of(image, floats)
@@ -60,12 +60,13 @@ class Pixels:
 
     @property
     def in_range(self) -> bool:
-        return self.color.min() >= -OVERSHOOT and self.color.max() <= 1 + OVERSHOOT
+        slack = OVERSHOOT * min(np.ptp(self.color), 1)
+        return self.color.min() >= -slack and self.color.max() <= 1 + slack
 
-    @property
-    def deep(self) -> bool:
-        """Whether 8 bits would lose some of it."""
-        return abs(self._colors / STEP - np.round(self._colors / STEP)).max() > 1e-3
+    def fits(self, type: str) -> bool:
+        """Whether an unsigned integer type holds it, to within 2^-13 of its own range."""
+        errors = normalize(quantize(self.color, type)) - self.color
+        return abs(errors).max() <= np.ptp(self.color) / 2**13
 
     @property
     def packed(self) -> bool:
@@ -149,11 +150,9 @@ def _some(image: np.ndarray) -> np.ndarray:
     """Rows of the same pixels for any image of a size. A stride could fall in with a pattern."""
     rows = image.reshape(-1, image.shape[-1])
     count = 2**16
-    return (
-        rows[np.random.default_rng(0).integers(len(rows), size=count)]
-        if len(rows) > count
-        else rows
-    )
+    if len(rows) <= count:
+        return rows
+    return rows[np.random.default_rng(0).integers(len(rows), size=count)]
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:

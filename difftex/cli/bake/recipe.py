@@ -134,8 +134,9 @@ def _format(role: Role, channels: str, pixels: Pixels, is_height: bool, target: 
         return "float16" if pixels.color.max() <= MAX_HALF else "float32"
     if role == "data" and not pixels.in_range:
         return "float32"
-    if role == "data" and is_height and pixels.deep and channels in ("l", "la"):
-        return "uint16"  # Blocks would turn slopes into terraces.
+    if role == "data" and is_height and channels in ("l", "la") and not pixels.fits("uint8"):
+        # Blocks would turn slopes into terraces.
+        return "uint16" if pixels.fits("uint16") else "float32"
     if channels == "l":
         desktop, mobile = "bc4", "etc2"
     elif channels == "la":

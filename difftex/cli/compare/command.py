@@ -13,8 +13,8 @@ import difftex as dt
 from difftex.cli.compare import page, renders
 from difftex.cli.demo.chart import color_chart
 from difftex.cli.errors import one_line_errors, quiet_decoders, warn
-from difftex.cli.fit.pictures import LINEAR_SUFFIXES
 from difftex.formats.atomic import write_atomically
+from difftex.formats.reading import holds_floats
 
 MAX_SIDE = 512
 BACKDROP = 0.2  # Behind transparent texels, in linear light.
@@ -42,7 +42,7 @@ def compare(
 def _read(path: Path) -> jax.Array:
     """A file as opaque RGB in linear light, halved until it suits the page."""
     with quiet_decoders():
-        texture = dt.load(path)
+        texture, is_linear = dt.load(path), holds_floats(str(path))
     image = np.asarray(texture.levels[0])
     if texture.kind != "2d":
         warn(f"{path}: showing the first of its {len(image)} faces, layers or slices")
@@ -53,7 +53,7 @@ def _read(path: Path) -> jax.Array:
         warn(f"{path}: clipping its values to [0, 1], the range of a page")
     image, channels = image.clip(0, 1), image.shape[-1]
     color = image[..., [0, 1, 2] if channels > 2 else [0, 0, 0]]
-    if path.suffix.lower() not in LINEAR_SUFFIXES:
+    if not is_linear:
         color = np.asarray(dt.srgb_to_linear(color))
     if channels in (2, 4):
         color = BACKDROP + image[..., -1:] * (color - BACKDROP)

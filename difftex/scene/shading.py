@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from difftex.sampling.arguments import check_choice
 from difftex.sampling.numerics import at_least, at_most, clamp
-from difftex.sampling.sampler import check_choice
 from difftex.scene.vectors import dot, per_point, unit
 
 Model = Literal["ggx", "blinn_phong", "lambert"]

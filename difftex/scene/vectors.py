@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from difftex.sampling.arguments import common_shape
 from difftex.sampling.numerics import working_dtype
 
 
@@ -41,7 +42,7 @@ def per_point(
                 f"{name} has shape {arrays[name].shape}; expected a scalar, [..., 1] or [..., 3]. "
                 "Give grey a channel axis with [..., None], and drop alpha with [..., :3]."
             )
-    shape, dtype = _common_shape(arrays), working_dtype(*arrays.values())
+    shape, dtype = common_shape(arrays, arrays, "point"), working_dtype(*arrays.values())
     return [a.astype(dtype)[(None,) * (len(shape) + 1 - a.ndim)] for a in arrays.values()]
 
 
@@ -80,16 +81,3 @@ def _real(name: str, value: Any) -> Array:
             "read a normal map with difftex.surface.decode_normals."
         )
     return array
-
-
-def _common_shape(arrays: Mapping[str, Array]) -> tuple[int, ...]:
-    shape: tuple[int, ...] = ()
-    for name, array in arrays.items():
-        try:
-            shape = jnp.broadcast_shapes(shape, array.shape[:-1])
-        except ValueError:
-            raise ValueError(
-                f"{name} is for points of shape {array.shape[:-1]}; expected it to broadcast "
-                f"against {shape}. Give it one entry for each point, or one for all."
-            ) from None
-    return shape

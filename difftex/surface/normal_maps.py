@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from difftex.sampling.arguments import check_choice
 from difftex.sampling.numerics import as_texels, working_dtype
-from difftex.sampling.sampler import Wrap, check_choice, wrap_modes
+from difftex.sampling.sampler import Wrap, wrap_modes
 from difftex.sampling.texture import Texture, finest_level
 from difftex.scene.vectors import dot, per_point, root, unit
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from difftex.sampling.arguments import check_count
 from difftex.scene.mesh import Mesh, check_mesh
 from difftex.scene.vectors import unit
 
@@ -32,8 +32,8 @@ def tessellate(
         flip: The front is along Q_u x Q_v, or against it if this is set. An image, whose v points
             down, reads the right way round from the front of a flipped surface.
     """
-    _check_count("columns", columns, 1)
-    _check_count("rows", rows, 1)
+    check_count("columns", columns, 1)
+    check_count("rows", rows, 1)
     _check_size(2 * int(columns) * int(rows), f"columns={columns} and rows={rows}")
     row, column = np.divmod(np.arange((rows + 1) * (columns + 1)), columns + 1)
     grid = np.stack([column / columns, row / rows], axis=-1)
@@ -59,7 +59,7 @@ def subdivide(mesh: Mesh, times: int = 1) -> Mesh:
     known when it is traced, so under `jit` close over them.
     """
     check_mesh(mesh)
-    _check_count("times", times, 0)
+    check_count("times", times, 0)
     if isinstance(mesh.faces, jax.core.Tracer):
         raise TypeError(
             "mesh.faces is traced; expected a concrete array, since it decides the number of new "
@@ -101,11 +101,6 @@ def _points_and_normals(surface: Callable[[Array], Array], uv: Array) -> tuple[A
             "[..., 3]. End it with jnp.stack([x, y, z], axis=-1)."
         )
     return points, jnp.cross(*(along(jnp.zeros_like(uv).at[:, i].set(1)) for i in range(2)))
-
-
-def _check_count(name: str, count: int, least: int) -> None:
-    if not isinstance(count, Integral) or count < least:
-        raise ValueError(f"{name} is {count!r}; expected a Python integer of at least {least}.")
 
 
 def _check_size(faces: int, cause: str) -> None:

@@ -8,9 +8,10 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
-from difftex.cli.compare import command
+import difftex as dt
+from difftex.cli.compare import command, drawing
 from difftex.cli.main import app
-from tests.support import assert_close
+from tests.support import assert_close, random_lookups, random_texture
 
 NAME = "<b onclick='x'>$data &amp; <!--<script> ä.PNG"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -79,6 +80,16 @@ def test_the_page_answers_every_control(chromium, tmp_path, rng):
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert faults == []
+
+
+def test_the_two_stages_equal_sample_and_footprint(rng):
+    texture, sampler = random_texture(rng), dt.Sampler.anisotropic(4)
+    lookups = random_lookups(rng) | {"lod_bias": np.float32(-0.5)}
+    expected = dt.sample(texture, sampler=dt.Sampler.anisotropic(4, wrap="mirror"), **lookups)
+    assert_close(drawing.draw(texture, sampler, "mirror", lookups), expected)
+    seen = dt.footprint(texture, sampler=sampler, **lookups)
+    expected = np.stack([seen.lod, seen.anisotropy, seen.probes], axis=-1)
+    assert_close(drawing.maps(texture, sampler, lookups), expected)
 
 
 def test_any_image_becomes_opaque_linear_rgb(tmp_path):

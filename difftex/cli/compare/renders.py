@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 import timeit
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from tqdm.contrib.concurrent import thread_map
 
 import difftex as dt
 from difftex.cli.compare import scenes
+from difftex.cli.compare.drawing import Lookups, draw, maps, mean_reads
 from difftex.cli.compare.scenes import BIASES, FILTERS, PIXELS, SCENES, TRUTHS, WRAPS
 from difftex.cli.output import decibels, eight_bits
 from difftex.sampling.lookups import needs_footprint
@@ -48,7 +48,7 @@ def render(texture: dt.Texture) -> Renders:
     """Of a texture in linear light."""
     result = Renders(texture, scenes.cameras(texture.level_shapes[0]))
     scene_names, wraps = zip(*product(SCENES, WRAPS), strict=True)
-    # Most of the time goes to compiling each filter under each wrap, which threads can share.
+    # In threads, so that the filters compile side by side.
     thread_map(partial(_render_scene, result), scene_names, wraps, desc="render", unit="scene")
     for shot in result.footprints:
         result.scores[shot]["nanoseconds"] = _nanoseconds(result, shot)
@@ -57,7 +57,7 @@ def render(texture: dt.Texture) -> Renders:
 
 def _render_scene(result: Renders, scene: str, wrap: Wrap) -> None:
     cameras = result.cameras[SCENES.index(scene), : None if wrap == scenes.MOVING_WRAP else 1]
-    texture, lookups = result.texture, [_lookups(camera) for camera in cameras]
+    texture = result.texture
     truth = partial(
         plane.supersample, texture.levels[0], pixels=PIXELS, samples=SAMPLES[scene], wrap=wrap
     )
@@ -68,17 +68,15 @@ def _render_scene(result: Renders, scene: str, wrap: Wrap) -> None:
     for name, frames in zip(TRUTHS, truths, strict=True):
         result.frames[Shot(scene, wrap, name, 0)] = eight_bits(frames)
     for name, sampler in FILTERS.items():
-        sampler = replace(sampler, wrap=wrap)
         for bias in BIASES if needs_footprint(sampler) else [0]:
             shot = Shot(scene, wrap, name, bias)
-            draw = partial(dt.sample, texture, sampler=sampler, lod_bias=np.float32(bias))
-            frames = np.stack([_to_srgb(draw(**each)) for each in lookups])
+            views = [_lookups(camera, np.float32(bias)) for camera in cameras]
+            frames = np.stack([_to_srgb(draw(texture, sampler, wrap, view)) for view in views])
             result.frames[shot] = eight_bits(frames)
             result.scores[shot] = _accuracy(frames, truths)
             if wrap == scenes.MOVING_WRAP:
-                footprints, reads = _inspect(texture, sampler, np.float32(bias), lookups[0])
-                result.footprints[shot] = np.asarray(footprints)
-                result.scores[shot]["reads"] = float(reads)
+                result.footprints[shot] = np.asarray(maps(texture, sampler, views[0]))
+                result.scores[shot]["reads"] = float(mean_reads(texture, sampler, views[0]))
 
 
 def _accuracy(frames: np.ndarray, truths: list[np.ndarray]) -> dict[str, Any]:
@@ -93,28 +91,17 @@ def _accuracy(frames: np.ndarray, truths: list[np.ndarray]) -> dict[str, Any]:
 
 
 def _nanoseconds(result: Renders, shot: Shot) -> float:
-    sampler = replace(FILTERS[shot.filter], wrap=shot.wrap)
-    lookups = _lookups(result.cameras[SCENES.index(shot.scene), 0])
-    draw = partial(dt.sample, result.texture, sampler=sampler, lod_bias=np.float32(shot.bias))
-    times = timeit.repeat(lambda: draw(**lookups).block_until_ready(), number=1, repeat=5)
+    view = _lookups(result.cameras[SCENES.index(shot.scene), 0], np.float32(shot.bias))
+    once = partial(draw, result.texture, FILTERS[shot.filter], shot.wrap, view)
+    times = timeit.repeat(lambda: once().block_until_ready(), number=1, repeat=5)
     return 1e9 * min(times) / math.prod(PIXELS)
 
 
-_lookups = jax.jit(partial(plane.pixel_lookups, pixels=PIXELS))
+@jax.jit
+def _lookups(camera: Array, bias: Array) -> Lookups:
+    return plane.pixel_lookups(camera, PIXELS) | {"lod_bias": bias}
 
 
 @jax.jit
 def _to_srgb(linear: Array) -> Array:
     return dt.linear_to_srgb(linear.clip(0, 1))
-
-
-@jax.jit
-def _inspect(
-    texture: dt.Texture, sampler: dt.Sampler, bias: Array, lookups: dict[str, Any]
-) -> tuple[Array, Array]:
-    footprint = partial(dt.footprint, texture, sampler=sampler, lod_bias=bias)
-    every = footprint(**lookups)
-    # Counting reads walks every tap in plain JAX, so a sparse grid stands for the picture.
-    some = footprint(**jax.tree.map(lambda array: array[2::4, 8::16], lookups))
-    maps = every.lod, every.anisotropy, every.probes.astype(jnp.float32)
-    return jnp.stack(maps, axis=-1), some.reads.mean()

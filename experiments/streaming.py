@@ -108,7 +108,7 @@ def peak_memory() -> int:
 
 def draw(results: dict[str, Any], pictures: dict[str, np.ndarray], path: Path) -> None:
     figure = Figure(figsize=(13, 5.8), layout="constrained")
-    above, below = figure.subfigures(2, height_ratios=[2, 3])
+    above, below = figure.subfigures(2, squeeze=False, height_ratios=[2, 3])[:, 0]
     for plot, (name, picture) in zip(
         above.subplots(1, len(pictures)), pictures.items(), strict=True
     ):

@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
 
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
@@ -22,9 +21,7 @@ def check_count(name: str, count: Any, least: int = 1, most: int | None = None) 
         raise ValueError(f"{name} is {count!r}; expected an integer {bounds}, static under jit.")
 
 
-def common_shape(
-    arrays: Mapping[str, Array], vectors: Collection[str], item: str
-) -> tuple[int, ...]:
+def common_shape(arrays: Mapping[str, Any], vectors: Collection[str], item: str) -> tuple[int, ...]:
     """The shape that arrays broadcast to, without the axis of components that `vectors` end in."""
     shape: tuple[int, ...] = ()
     for name, array in arrays.items():

@@ -42,7 +42,9 @@ def per_point(
                 f"{name} has shape {arrays[name].shape}; expected a scalar, [..., 1] or [..., 3]. "
                 "Give grey a channel axis with [..., None], and drop alpha with [..., :3]."
             )
-    shape, dtype = common_shape(arrays, arrays, "point"), working_dtype(*arrays.values())
+    bare = {n: jax.ShapeDtypeStruct(arrays[n].shape[:-1], arrays[n].dtype) for n in numbers or {}}
+    shape = common_shape({**arrays, **bare}, arrays.keys() - bare, "point")
+    dtype = working_dtype(*arrays.values())
     return [a.astype(dtype)[(None,) * (len(shape) + 1 - a.ndim)] for a in arrays.values()]
 
 

@@ -89,7 +89,8 @@ def _from_file(reader: Any, name: str, tile: int) -> tuple[Shape, str, Strips]:
 
 
 def _from_array(image: Rows, tile: int) -> tuple[Shape, str, Strips]:
-    shape, dtype = getattr(image, "shape", ()), np.dtype(getattr(image, "dtype", object))
+    shape: Shape = getattr(image, "shape", ())
+    dtype = np.dtype(getattr(image, "dtype", object))
     if len(shape) != 3 or dtype.kind not in "uf" or not 0 < min(shape) <= max(shape) <= MAX_SIDE:
         raise ValueError(
             f"source has shape {shape} and dtype {dtype}; expected a file's name, or an [H, W, C] "
@@ -107,7 +108,8 @@ def _write_chain(
 
     decode, encode = (partial(_convert, f, srgb) for f in (srgb_to_linear, linear_to_srgb))
     append = "AppendMIPLevel" if path.suffix == ".exr" else "AppendSubimage"
-    with closing(oiio.ImageOutput.create(str(path))) as writer:
+    writer: Any = oiio.ImageOutput.create(str(path))
+    with closing(writer):
 
         def check(succeeded: bool) -> None:
             if not succeeded:

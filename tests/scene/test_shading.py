@@ -128,7 +128,7 @@ def test_a_sampled_roughness_may_keep_its_channel():
         ({"lights": DirectionalLight([0, 1])}, r"light.direction has shape \(2,\)"),
         ({"albedo": np.ones((5, 5))}, "channel axis"),
         ({"albedo": np.ones(3, np.uint8)}, "albedo has dtype uint8"),
-        ({"roughness": np.ones(4)}, "roughness is for points of shape"),
+        ({"roughness": np.ones(4)}, r"roughness has shape \(4,\)"),
     ],
 )
 def test_wrong_calls_name_the_argument(change, message):

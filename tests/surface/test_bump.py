@@ -108,7 +108,7 @@ def test_leading_axes_broadcast():
     ("call", "message"),
     [
         (lambda: bump_normal(X[:2], Y, 0, 0), r"dq_du has shape \(2,\)"),
-        (lambda: bump_normal(X, Y, np.ones(4), np.ones(5)), "dh_dv is for points of shape"),
+        (lambda: bump_normal(X, Y, np.ones(4), np.ones(5)), r"dh_dv has shape \(5,\)"),
         (lambda: slopes(np.ones((4, 4, 1)), X[:2]), "expected a function"),
         (lambda: slopes(ripples, X), "pass the surface's two tangents"),
         (lambda: slopes(lambda uv: uv, X[:2]), "one number a point"),

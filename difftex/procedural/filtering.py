@@ -132,7 +132,7 @@ def root(square: Array) -> Array:
 
 def blurred_step(x: Array, variance: Array) -> Array:
     """The share of a Gaussian about x that is above 0."""
-    return (1 + erf(score(x, variance) / math.sqrt(2))) / 2
+    return clamp((1 + erf(score(x, variance) / math.sqrt(2))) / 2, 0, 1)  # erf can round past 1.
 
 
 def blurred_abs(x: Array, variance: Array) -> Array:

@@ -165,8 +165,8 @@ def test_real_meshes_stay_closed(name, test_data, rng):
         (lambda: tessellate(lambda uv: uv, 2, 2), "surface gave shape"),
         (lambda: subdivide(quad(), 100), "times=100 would make"),
         (lambda: jax.jit(subdivide)(quad()), "mesh.faces is traced"),
-        (lambda: displace(grid(plane), np.ones((2, 2, 3)), BILINEAR), r"image\[..., :1\]"),
-        (lambda: displace(grid(plane), np.ones((2, 2, 1))), "mipmap"),
+        (lambda: displace(quad(), np.ones((2, 2, 3)), BILINEAR), r"image\[..., :1\]"),
+        (lambda: displace(quad(), np.ones((2, 2, 1))), "mipmap"),
         (lambda: displace(quad(), np.ones((1, 1, 1)), scale=np.ones(4)), "scale has shape"),
     ],
 )

@@ -11,12 +11,11 @@ import jax.numpy as jnp
 from difftex.sampling import plain
 from difftex.sampling.addressing import Tap
 from difftex.sampling.footprint import long_axis
-from difftex.sampling.lookups import Lookups, as_key, as_lookups, lookup_shape, switches_kernel
-from difftex.sampling.numerics import working_dtype
-from difftex.sampling.planning import jacobian, magnifying, make_plan, make_probes, screen
+from difftex.sampling.lookups import Lookups, as_key, as_lookups, switches_kernel
+from difftex.sampling.planning import jacobian, magnifying, make_request
 from difftex.sampling.probes import Plan
 from difftex.sampling.sampler import Sampler
-from difftex.sampling.streamed import Sampled, StreamedTexture, as_sampled, page_table
+from difftex.sampling.streamed import Sampled, StreamedTexture, as_sampled
 from difftex.sampling.taps import cells_used, over_taps
 from difftex.sampling.texture import Texture
 
@@ -73,10 +72,7 @@ def footprint(
 def _footprint(
     texture: Sampled, lookups: Lookups, key: Array | None, sampler: Sampler
 ) -> Footprint:
-    plan, shape = make_plan(sampler, texture), lookup_shape(lookups)
-    inputs, live = screen(lookups, plan, working_dtype(texture.texels, *lookups.values()))
-    probes, lod = make_probes(inputs, live, key, sampler, plan)
-    probes = probes._replace(pages=page_table(texture))
+    plan, probes, inputs, lod = make_request(texture, lookups, key, sampler)
     probes, live = plain.settle(probes)
     zero = jnp.zeros_like(probes.uv[..., 0])
 
@@ -92,7 +88,7 @@ def _footprint(
     ratio, axis = zero + 1, jnp.zeros_like(probes.uv[..., : 2 if plan.kind == "array" else 3])
     if "duv_dx" in inputs:
         ratio, axis = long_axis(jacobian(inputs, plan), sampler.lod_rule)
-    dead = jnp.where(jnp.broadcast_to(lookups.get("mask", True), shape), jnp.nan, zero)
+    dead = jnp.where(lookups.get("mask", True), jnp.nan, zero)
     return Footprint(
         lod=jnp.where(live, zero if probes.level is None else probes.level, dead),
         anisotropy=jnp.where(live, ratio, dead),

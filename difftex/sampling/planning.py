@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import reduce
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +19,30 @@ from difftex.sampling.lookups import (
     lookup_shape,
     needs_footprint,
 )
-from difftex.sampling.numerics import at_least, at_most, clamp
+from difftex.sampling.numerics import at_least, at_most, clamp, working_dtype
 from difftex.sampling.probes import Plan, Probes
 from difftex.sampling.sampler import Sampler, wrap_modes
 from difftex.sampling.streamed import Sampled, StreamedTexture
+
+
+class Request(NamedTuple):
+    """`inputs` are the screened numbers, and `lod` is not yet clamped to the chain."""
+
+    plan: Plan
+    probes: Probes
+    inputs: Lookups
+    lod: Array | None
+
+
+def make_request(
+    texture: Sampled, lookups: Lookups, key: Array | None, sampler: Sampler
+) -> Request:
+    plan = make_plan(sampler, texture)
+    inputs, live = _screen(lookups, plan, working_dtype(texture.texels, *lookups.values()))
+    probes, lod = _probes(inputs, live, key, sampler, plan)
+    if isinstance(texture, StreamedTexture):
+        probes = probes._replace(pages=texture.page_table)
+    return Request(plan, probes, inputs, lod)
 
 
 def make_plan(sampler: Sampler, texture: Sampled) -> Plan:
@@ -42,7 +63,7 @@ def magnifying(plan: Plan, sampler: Sampler) -> Plan:
     return replace(plan, kernel=sampler.mag_kernel or plan.kernel, blend_levels=False)
 
 
-def screen(lookups: Lookups, plan: Plan, dtype: jnp.dtype) -> tuple[Lookups, Array | None]:
+def _screen(lookups: Lookups, plan: Plan, dtype: jnp.dtype) -> tuple[Lookups, Array | None]:
     """Broadcast the numbers, find the live lookups, and zero the others' inputs.
 
     A direction and its derivatives move onto the cube. Any other uv is left to the back ends,
@@ -77,7 +98,7 @@ def screen(lookups: Lookups, plan: Plan, dtype: jnp.dtype) -> tuple[Lookups, Arr
     return {"uv": uv, **inputs}, live
 
 
-def make_probes(
+def _probes(
     inputs: Lookups, live: Array | None, key: Array | None, sampler: Sampler, plan: Plan
 ) -> tuple[Probes, Array | None]:
     """Where and on which level to probe, and the LOD that decided it."""

@@ -11,17 +11,11 @@ import jax.numpy as jnp
 
 from difftex.sampling import primitives
 from difftex.sampling.backends import kernel_allowed
-from difftex.sampling.lookups import (
-    Lookups,
-    as_key,
-    as_lookups,
-    switches_kernel,
-)
-from difftex.sampling.numerics import working_dtype
-from difftex.sampling.planning import magnifying, make_plan, make_probes, screen
+from difftex.sampling.lookups import Lookups, as_key, as_lookups, switches_kernel
+from difftex.sampling.planning import magnifying, make_request
 from difftex.sampling.probes import Plan
 from difftex.sampling.sampler import Sampler
-from difftex.sampling.streamed import Sampled, StreamedTexture, as_sampled, page_table
+from difftex.sampling.streamed import Sampled, StreamedTexture, as_sampled
 from difftex.sampling.texture import Texture
 
 if TYPE_CHECKING:
@@ -96,17 +90,13 @@ def sample(
 def _sample(
     texture: Sampled, lookups: Lookups, key: Array | None, sampler: Sampler, kernel: bool
 ) -> Array:
-    dtype = working_dtype(texture.texels, *lookups.values())
-    texels, plan = texture.texels, make_plan(sampler, texture)
-    inputs, live = screen(lookups, plan, dtype)
-    probes, lod = make_probes(inputs, live, key, sampler, plan)
-    probes = probes._replace(pages=page_table(texture))
+    plan, probes, inputs, lod = make_request(texture, lookups, key, sampler)
 
     def filtered(plan: Plan) -> Array:
-        color = primitives.gather(texels, probes, plan, kernel)
+        color = primitives.gather(texture.texels, probes, plan, kernel)
         if "border" not in plan.wrap or "border_color" not in inputs:
             return color
-        white = jnp.ones((1, 1), dtype)
+        white = jnp.ones((1, 1), probes.uv.dtype)
         share = primitives.gather(white, probes, replace(plan, border_share=True), kernel)
         dead = jnp.isnan(share)
         return color + jnp.where(dead, 0, share) * jnp.where(dead, 0, inputs["border_color"])

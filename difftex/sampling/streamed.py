@@ -59,10 +59,6 @@ class StreamedTexture:
 Sampled = Texture | StreamedTexture
 
 
-def page_table(texture: Sampled) -> Array | None:
-    return texture.page_table if isinstance(texture, StreamedTexture) else None
-
-
 def tile_grids(level_shapes: tuple[Shape, ...], tile_shape: Shape) -> list[Shape]:
     """The rows and columns of tiles on each level."""
     return [

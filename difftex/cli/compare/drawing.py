@@ -15,7 +15,7 @@ from jax import Array
 import difftex as dt
 from difftex.sampling import primitives
 from difftex.sampling.backends import kernel_allowed
-from difftex.sampling.planning import make_plan, make_probes, screen
+from difftex.sampling.planning import make_plan, make_request
 from difftex.sampling.probes import Probes
 from difftex.sampling.sampler import Wrap
 from difftex.sampling.taps import cells_used
@@ -48,8 +48,7 @@ def mean_reads(texture: dt.Texture, sampler: dt.Sampler, lookups: Lookups) -> Ar
 
 @jax.jit
 def _probes(texture: dt.Texture, sampler: dt.Sampler, lookups: Lookups) -> Probes:
-    plan = make_plan(sampler, texture)
-    return make_probes(*screen(lookups, plan, texture.texels.dtype), None, sampler, plan)[0]
+    return make_request(texture, lookups, None, sampler).probes
 
 
 @jax.jit

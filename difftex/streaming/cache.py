@@ -68,7 +68,8 @@ class TileCache:
         with opened(self._name) as reader:
             self._layout = layout = read_layout(reader, self._name)
             self._grids = tile_grids(layout.level_shapes, layout.tile_shape)
-            self._firsts, tail = level_offsets(self._grids), self._grids.index((1, 1))
+            self._firsts = level_offsets(self._grids)
+            self._tail = tail = self._grids.index((1, 1))  # The first level that always stays.
             sizes = list(map(math.prod, layout.level_shapes[tail:]))
             self._slot_texels = math.prod(layout.tile_shape)
             self._pinned = math.ceil(sum(sizes) / self._slot_texels)
@@ -113,7 +114,7 @@ class TileCache:
             )
         if max_loads is not None:
             check_count("max_loads", max_loads, least=0)
-        wanted = by_priority(demand, self._grids[: self._grids.index((1, 1))])
+        wanted = by_priority(demand, self._grids[: self._tail])
         absent = [tile for tile in wanted[: self._slots.count] if self._table[tile] == ABSENT]
         absent, free = absent[:max_loads], self._slots.count - len(self._slots.of_tile)
         self._slots.touch(wanted)
@@ -166,7 +167,7 @@ class TileCache:
             raise failures[0]
 
     def _read_coarsest(self, reader: Any) -> np.ndarray:
-        tiles = range(self._firsts[self._grids.index((1, 1))], self._firsts[-1])
+        tiles = range(self._firsts[self._tail], self._firsts[-1])
         return np.concatenate([self._read(reader, tile) for tile in tiles])
 
     def _read(self, reader: Any, tile: int) -> np.ndarray:

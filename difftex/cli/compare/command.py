@@ -33,8 +33,9 @@ def compare(
         linear = dt.srgb_to_linear(color_chart()) if image is None else _read(image)
         out.parent.mkdir(parents=True, exist_ok=True)
     name = "Test chart" if image is None else image.name
-    content = page.build(name, renders.render(dt.mipmap(linear)))
+    pictures = renders.render(dt.mipmap(linear))
     with one_line_errors():
+        content = page.build(name, pictures)
         write_atomically(out, content)
     typer.echo(f"Wrote {typer.format_filename(out)} ({len(content) / 1e6:.1f} MB)")
 

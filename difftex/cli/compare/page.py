@@ -36,8 +36,8 @@ def build(name: str, renders: Renders) -> bytes:
         data = json.dumps(_data(name, renders, quality)).replace("<", "\\u003c")
         content = Template(markup).substitute(style=style, script=script, data=data).encode()
         if len(content) <= MAX_BYTES:
-            break
-    return content
+            return content
+    raise ValueError(f"{name}: its pictures do not fit in a page of {MAX_BYTES:,} bytes")
 
 
 def _data(name: str, renders: Renders, quality: int) -> dict[str, Any]:

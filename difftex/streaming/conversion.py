@@ -16,12 +16,13 @@ import numpy as np
 from difftex.formats.image_writing import image_spec
 from difftex.formats.images import in_utf8, opened, read_region
 from difftex.formats.uncompressed import normalize, quantize
+from difftex.sampling.arguments import check_choice, check_count
 from difftex.sampling.color import linear_to_srgb, srgb_to_linear
 from difftex.sampling.texture import MAX_SIDE, Shape, chain_shapes
 from difftex.streaming.source import whole_levels
 from difftex.streaming.strips import Strips, halved, regrouped, unspilled
 
-_TILES = [2**i for i in range(4, 11)]
+_TILES = tuple(2**i for i in range(4, 11))
 _INTEGERS = {"uint8": "uint8", "uint16": "uint16"}
 _TYPES = {  # What each kind of file stores a source's type as, if not as float32.
     **dict.fromkeys([".tx", ".tif", ".tiff"], _INTEGERS),
@@ -62,8 +63,8 @@ def make_tiled(
     target, suffix = Path(path), Path(path).suffix.lower()
     if suffix not in _TYPES:
         raise ValueError(f"{target}: expected a name that ends in one of {', '.join(_TYPES)}")
-    if tile not in _TILES:
-        raise ValueError(f"tile is {tile!r}; expected one of {_TILES}.")
+    check_count("tile", tile)
+    check_choice("tile", tile, _TILES)
     with ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
             name = os.fspath(source)
@@ -89,12 +90,16 @@ def _from_file(reader: Any, name: str, tile: int) -> tuple[Shape, str, Strips]:
 
 
 def _from_array(image: Rows, tile: int) -> tuple[Shape, str, Strips]:
-    shape: Shape = getattr(image, "shape", ())
-    dtype = np.dtype(getattr(image, "dtype", object))
+    if not hasattr(image, "shape"):
+        raise TypeError(
+            f"source is of type {type(image).__name__}; expected a file's name or an array. "
+            "For a Texture, pass its levels[0]."
+        )
+    shape, dtype = image.shape, np.dtype(image.dtype)
     if len(shape) != 3 or dtype.kind not in "uf" or not 0 < min(shape) <= max(shape) <= MAX_SIDE:
         raise ValueError(
-            f"source has shape {shape} and dtype {dtype}; expected a file's name, or an [H, W, C] "
-            f"array of floats or unsigned integers, with 1 to {MAX_SIDE:,} texels a side."
+            f"source has shape {shape} and dtype {dtype}; expected an [H, W, C] array of floats "
+            f"or unsigned integers, with 1 to {MAX_SIDE:,} texels a side."
         )
     strips = (normalize(np.asarray(image[top : top + tile])) for top in range(0, shape[0], tile))
     return shape, dtype.name, strips

@@ -70,8 +70,14 @@ def test_a_failure_keeps_the_old_file(tmp_path, rng):
         ("a.png", (4, 4, 1), 16, "ends in"),
         ("a.tx", (4, 4), 16, "H, W, C"),
         ("a.tx", (4, 4, 1), 7, "tile"),
+        ("a.tx", (4, 4, 1), 16.0, "tile"),
     ],
 )
 def test_refusals(name, shape, tile, cause, tmp_path):
     with pytest.raises(ValueError, match=cause):
         make_tiled(tmp_path / name, np.zeros(shape), tile=tile)
+
+
+def test_a_texture_is_refused_with_the_remedy(tmp_path):
+    with pytest.raises(TypeError, match=r"of type Texture.*levels\[0\]"):
+        make_tiled(tmp_path / "a.tx", dt.Texture.from_levels([np.ones((1, 1, 1))]))

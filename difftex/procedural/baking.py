@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import jax
 import jax.numpy as jnp
 
-from difftex.procedural.inputs import as_real
-from difftex.sampling.arguments import check_choice, check_count
+from difftex.sampling.arguments import as_real, check_choice, check_count
 from difftex.sampling.grids import texel_centres
 from difftex.sampling.mips.chain import mipmap
 from difftex.sampling.numerics import working_dtype

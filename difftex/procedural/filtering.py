@@ -21,13 +21,10 @@ from jax.scipy.special import erf
 from difftex.procedural.inputs import VECTORS, Inputs
 from difftex.sampling.arguments import check_count, common_shape
 from difftex.sampling.footprint import fit_ellipse, jacobian
-from difftex.sampling.numerics import clamp
+from difftex.sampling.numerics import Vector, clamp, dot, root
 
 BOX_VARIANCE = 1 / 12
 MAX_PROBES = 64
-TINY = 2.0**-60  # Smaller squares count as 0, which keeps second derivatives finite in float32.
-
-Vector = list[Array]  # An array for each axis.
 
 
 class Pixel(NamedTuple):
@@ -119,15 +116,6 @@ def _moved(start: Vector, direction: Vector, by: Array) -> Vector:
 
 def total(terms: list[Array], like: Array) -> Array:
     return sum(terms, jnp.zeros_like(like))
-
-
-def dot(a: Vector, b: Vector) -> Array:
-    return total([x * y for x, y in zip(a, b, strict=True)], b[0])
-
-
-def root(square: Array) -> Array:
-    """A square root with a slope of 0 at 0."""
-    return jnp.where(square < TINY, 0, jnp.sqrt(jnp.where(square < TINY, 1, square)))
 
 
 def blurred_step(x: Array, variance: Array) -> Array:

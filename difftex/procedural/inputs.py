@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difftex.sampling.arguments import common_shape
+from difftex.sampling.arguments import as_real, common_shape, known
 from difftex.sampling.numerics import working_dtype
 
 if TYPE_CHECKING:
@@ -47,25 +45,9 @@ def as_inputs(points: Any, dp_dx: Any, dp_dy: Any, **settings: Any) -> Inputs:
     return {name: array.astype(dtype) for name, array in inputs.items()}
 
 
-def as_real(name: str, value: Any) -> Array:
-    try:
-        array = jnp.asarray(value)
-    except (TypeError, ValueError):
-        raise TypeError(f"{name} is {value!r}; expected real numbers.") from None
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (bool, jnp.integer, jnp.floating)):
-        raise TypeError(f"{name} has dtype {array.dtype}; expected real numbers.")
-    return array
-
-
 def check_range(name: str, value: Any, low: float, high: float = np.inf) -> None:
     """Refuse values outside [low, high]."""
     values = known(value)
     if (wrong := values[(values < low) | (values > high)]).size:
         expected = f"{low} or more" if high == np.inf else f"{low} to {high}"
         raise ValueError(f"{name} holds {wrong[0]}; expected {expected}.")
-
-
-def known(value: Any) -> np.ndarray:
-    """The numbers to check in an argument: none, if it is traced."""
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-    return np.ravel([] if traced else np.asarray(value))

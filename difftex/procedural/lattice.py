@@ -15,11 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from difftex.procedural.filtering import Vector, dot
-from difftex.procedural.inputs import as_real
-from difftex.sampling.arguments import check_choice, check_count
+from difftex.sampling.arguments import as_real, check_choice, check_count
 from difftex.sampling.lookups import as_key
-from difftex.sampling.numerics import as_texels
+from difftex.sampling.numerics import Vector, as_texels, dot
 
 Basis = Literal["perlin", "value"]
 Interpolation = Literal["quintic", "cubic", "linear"]
@@ -89,7 +87,7 @@ class Lattice:
         dtype, axes = away[0].dtype, len(away)
         if self.table is not None:
             entry = self.table.astype(dtype)[state]
-            return entry if self.basis == "value" else dot(list(jnp.unstack(entry, axis=-1)), away)
+            return entry if self.basis == "value" else dot(jnp.unstack(entry, axis=-1), away)
         if self.basis == "value":
             return _uniform(state, 0, 23, dtype)
         slope = [_uniform(state, 10 * axis, 10, dtype) for axis in range(axes)]

@@ -11,9 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from difftex.procedural.filtering import Pixel, blurred_abs, total
-from difftex.procedural.inputs import as_real
 from difftex.procedural.lattice import MAX_PERIOD, Lattice
-from difftex.sampling.arguments import check_count
+from difftex.sampling.arguments import as_real, check_count
 from difftex.sampling.numerics import at_least, at_most
 
 MAX_OCTAVES = 24

@@ -6,7 +6,31 @@ from collections.abc import Collection, Mapping
 from numbers import Integral
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def as_real(name: str, value: Any) -> Array:
+    """An argument as an array of booleans, integers or floats."""
+    if hasattr(value, "levels"):
+        raise TypeError(
+            f"{name} is a Texture; expected an array, from difftex.sample or texture.levels."
+        )
+    try:
+        array = jnp.asarray(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} is {value!r}; expected real numbers.") from None
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (bool, jnp.integer, jnp.floating)):
+        raise TypeError(f"{name} has dtype {array.dtype}; expected real numbers.")
+    return array
+
+
+def known(value: Any) -> np.ndarray:
+    """The numbers to check in an argument: none, if it is traced."""
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    return np.ravel([] if traced else np.asarray(value))
 
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from difftex.sampling.numerics import at_least, at_most, clamp, log2, split_exponent
+from difftex.sampling.numerics import Vector, at_least, at_most, clamp, dot, log2, split_exponent
 
 # Footprints are held between these sizes, in texels, and to this ratio of axes. That is far
 # outside any mip chain, and keeps derivatives of the second order finite in float32.
@@ -26,8 +26,6 @@ SMALLEST, LARGEST, THINNEST = 2.0**-24, 2.0**72, 2.0**-20
 ROUND = 2.0**-20
 # Linear interpolation has no detail left for probes closer than this, in texels, to find.
 FINEST_CELL = 0.5
-
-Vector = list[Array]  # An array for each texture axis.
 
 
 class Probing(NamedTuple):
@@ -89,7 +87,7 @@ def jacobian(duv_dx: Array, duv_dy: Array, texels_per_unit: Sequence[float]) -> 
 
 def fit_ellipse(j: Jacobian) -> Ellipse:
     # The squared axes are the eigenvalues of J'J: mean +- spread.
-    xx, xy, yy = _dot(j.dx, j.dx), _dot(j.dx, j.dy), _dot(j.dy, j.dy)
+    xx, xy, yy = dot(j.dx, j.dx), dot(j.dx, j.dy), dot(j.dy, j.dy)
     mean, skew = (xx + yy) / 2, (xx - yy) / 2
     spread_squared = skew**2 + xy**2
     # A circle has no major axis and sits on the square root's pole. The mean alone then
@@ -118,7 +116,7 @@ def covariance(j: Jacobian, cap: float) -> tuple[Array, Array]:
     major, minor, *_ = fit_ellipse(j)
     width_squared = major if cap == 1 else at_least(minor, major / cap**2)
     u, v = ([dx, dy] for dx, dy in zip(j.dx, j.dy, strict=True))
-    entries = [_dot(a, b) / width_squared for a, b in [(u, u), (u, v), (v, v)]]
+    entries = [dot(a, b) / width_squared for a, b in [(u, u), (u, v), (v, v)]]
     return j.log2_length(width_squared), jnp.stack(entries, axis=-1)
 
 
@@ -161,7 +159,7 @@ RULES = {"ellipse": _ellipse_rule, "opengl": _opengl_rule}
 
 def _longer_derivative(j: Jacobian) -> tuple[Array, Array, Vector]:
     """The squared lengths of the longer and the shorter column, and the longer column."""
-    xx, yy = _dot(j.dx, j.dx), _dot(j.dy, j.dy)
+    xx, yy = dot(j.dx, j.dx), dot(j.dy, j.dy)
     longer = [jnp.where(xx > yy, dx, dy) for dx, dy in zip(j.dx, j.dy, strict=True)]
     # Sharing the gradient at a tie is what a central difference sees face-on.
     tie, mean = abs(xx - yy) < ROUND * xx, (xx + yy) / 2
@@ -169,10 +167,6 @@ def _longer_derivative(j: Jacobian) -> tuple[Array, Array, Vector]:
     return long, short, longer
 
 
-def _dot(a: Vector, b: Vector) -> Array:
-    return reduce(jnp.add, map(jnp.multiply, a, b))
-
-
 def _area_squared(a: Vector, b: Vector) -> Array:
     minors = [a[i] * b[k] - a[k] * b[i] for i, k in combinations(range(len(a)), 2)]
-    return _dot(minors, minors)
+    return dot(minors, minors)

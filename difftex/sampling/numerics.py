@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import jax
@@ -9,6 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+Vector = list[Array]  # An array for each axis.
+
+_TINY = 2.0**-60  # Smaller squares count as 0, which keeps second derivatives finite in float32.
 
 
 def as_texels(values: ArrayLike, name: str) -> Array:
@@ -50,6 +56,17 @@ def at_most(x: Array, high: ArrayLike) -> Array:
 def clamp(x: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """`jnp.clip` with slope 1 at the bounds."""
     return at_most(at_least(x, low), high)
+
+
+def dot(a: Sequence[Array], b: Sequence[Array]) -> Array:
+    """The dot product of vectors that come as an array for each axis."""
+    # Not sum(): on a CPU, jaxlib 0.10.2 gets -(a * b).sum(-1) wrong where a large a is broadcast.
+    return reduce(jnp.add, [x * y for x, y in zip(a, b, strict=True)])
+
+
+def root(square: Array) -> Array:
+    """The square root, with a value and a slope of 0 at 0 and below."""
+    return jnp.where(square < _TINY, 0, jnp.sqrt(jnp.where(square < _TINY, 1, square)))
 
 
 def split_exponent(x: Array) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from difftex.sampling.arguments import common_shape
-from difftex.sampling.numerics import working_dtype
+from difftex.sampling import numerics
+from difftex.sampling.arguments import as_real, common_shape
 
 
 def per_point(
@@ -24,7 +24,7 @@ def per_point(
     Vectors are [..., 3], and colours are scalars, [..., 1] or [..., 3]. Numbers are [...], or have
     the vectors' leading shape and one channel, as `sample` returns them.
     """
-    arrays = {name: _real(name, value) for name, value in vectors.items()}
+    arrays = {name: _signed(name, value) for name, value in vectors.items()}
     for name, array in arrays.items():
         if array.shape[-1:] != (3,):
             raise ValueError(
@@ -33,10 +33,10 @@ def per_point(
             )
     channelled = {(*array.shape[:-1], 1) for array in arrays.values() if array.ndim > 1}
     for name, value in (numbers or {}).items():
-        array = _real(name, value)
+        array = _signed(name, value)
         arrays[name] = array if array.shape in channelled else array[..., None]
     for name, value in (colors or {}).items():
-        arrays[name] = jnp.atleast_1d(_real(name, value))
+        arrays[name] = jnp.atleast_1d(_signed(name, value))
         if arrays[name].shape[-1] not in (1, 3):
             raise ValueError(
                 f"{name} has shape {arrays[name].shape}; expected a scalar, [..., 1] or [..., 3]. "
@@ -44,14 +44,13 @@ def per_point(
             )
     bare = {n: jax.ShapeDtypeStruct(arrays[n].shape[:-1], arrays[n].dtype) for n in numbers or {}}
     shape = common_shape({**arrays, **bare}, arrays.keys() - bare, "point")
-    dtype = working_dtype(*arrays.values())
+    dtype = numerics.working_dtype(*arrays.values())
     return [a.astype(dtype)[(None,) * (len(shape) + 1 - a.ndim)] for a in arrays.values()]
 
 
 def dot(a: Array, b: Array) -> Array:
     """Along the last axis, which is kept."""
-    # Not sum(): on a CPU, jaxlib 0.10.2 gets -(a * b).sum(-1) wrong where a large a is broadcast.
-    return reduce(jnp.add, jnp.unstack(a * b, axis=-1))[..., None]
+    return numerics.dot(jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1))[..., None]
 
 
 def magnitude(vector: Array) -> Array:
@@ -68,16 +67,9 @@ def unit(vector: Array) -> Array:
     return vector / jnp.sqrt(jnp.where(square > 0, square, 1))
 
 
-def root(x: Array) -> Array:
-    """The square root, with a value and a slope of 0 where x <= 0."""
-    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
-
-
-def _real(name: str, value: Any) -> Array:
-    if hasattr(value, "levels"):
-        raise TypeError(f"{name} is a Texture; expected an array. Look it up with difftex.sample.")
-    array = jnp.asarray(value)
-    if jnp.iscomplexobj(array) or jnp.issubdtype(array.dtype, jnp.unsignedinteger):
+def _signed(name: str, value: Any) -> Array:
+    array = as_real(name, value)
+    if jnp.issubdtype(array.dtype, jnp.unsignedinteger):
         raise TypeError(
             f"{name} has dtype {array.dtype}; expected floats. Divide 8-bit values by 255, and "
             "read a normal map with difftex.surface.decode_normals."

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from difftex.sampling.numerics import working_dtype
+from difftex.sampling.numerics import root, working_dtype
 from difftex.sampling.sample import sample
 from difftex.sampling.sampler import Sampler
 from difftex.sampling.texture import Texture
 from difftex.scene.mesh import Mesh, check_mesh
-from difftex.scene.vectors import dot, root, unit
+from difftex.scene.vectors import dot, unit
 from difftex.surface.bump import one_height_each
 from difftex.surface.welding import Copies, find_copies, means, shared_mean
 
@@ -147,7 +147,7 @@ def _footprints(uv: Array, faces: Array) -> Array:
 def _spacing(vertices: Array, faces: Array) -> Array:
     """The longer side of a vertex's cell: the mean of its faces' middle edge lengths."""
     edges = _edges(vertices, faces)
-    middle = jnp.sort(root(dot(edges, edges)), axis=1)[:, 1]
+    middle = jnp.sort(dot(edges, unit(edges)), axis=1)[:, 1]
     return _at_vertices(middle, jnp.isfinite(edges).all(axis=(1, 2)), faces, len(vertices))[:, 0]
 
 

@@ -10,16 +10,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, get_args, overload
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from difftex.sampling.arguments import check_choice
-from difftex.sampling.numerics import as_texels, working_dtype
+from difftex.sampling.arguments import as_real, check_choice, known
+from difftex.sampling.numerics import as_texels, root, working_dtype
 from difftex.sampling.sampler import Wrap, wrap_modes
 from difftex.sampling.texture import Texture, finest_level
-from difftex.scene.vectors import dot, per_point, root, unit
+from difftex.scene.vectors import dot, per_point, unit
 
 Convention = Literal["opengl", "directx"]
 
@@ -100,9 +98,8 @@ def height_to_normals(
         raise ValueError(
             f"height has shape {image.shape}; expected one channel. Take it with height[..., :1]."
         )
-    sides = jnp.asarray(size)
-    known = not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(size))
-    if sides.shape not in [(), (2,)] or (known and not np.all(np.asarray(size) > 0)):
+    sides = as_real("size", size)
+    if sides.shape not in [(), (2,)] or not (known(size) > 0).all():
         raise ValueError(f"size is {size!r}; expected a positive number, or (width, height).")
     dtype = working_dtype(image, sides)
     heights, sides = image[..., 0].astype(dtype), jnp.broadcast_to(sides.astype(dtype), 2)

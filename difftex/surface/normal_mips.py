@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from difftex.sampling.mips.chain import mipmap
-from difftex.sampling.numerics import as_texels, at_least, clamp
+from difftex.sampling.numerics import as_texels, at_least, clamp, root
 from difftex.sampling.texture import Texture, finest_level
-from difftex.scene.vectors import dot, per_point, root, unit
+from difftex.scene.vectors import dot, per_point, unit
 
 # Below this, a mean normal's shortfall from length 1 is rounding, which a mirror would show.
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)

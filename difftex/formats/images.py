@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
 
+from difftex.formats import tiff
 from difftex.formats.alpha import straightened
 from difftex.formats.encoded import check_size
 from difftex.formats.errors import naming
@@ -48,13 +49,26 @@ def container_of(name: str) -> str | None:
 @contextmanager
 def opened(name: str) -> Iterator[Any]:
     """OpenImageIO's reader of an ordinary image, set not to multiply by alpha."""
-    import OpenImageIO as oiio  # Here, so that `import difftex` does not pay for it.
-
     if container := container_of(name):
         raise ValueError(f"{name}: it is a {container} file; expected an image such as PNG or EXR")
+    with ExitStack() as stack:
+        reader = stack.enter_context(_reader(name, name))
+        with naming(name):
+            tiff.check_model(reader.spec())
+        if tiff.has_palette(reader.spec()):
+            with naming(name):
+                copy = stack.enter_context(tiff.with_full_scale_palette(name))
+            reader = stack.enter_context(_reader(copy, name))
+        yield reader
+
+
+@contextmanager
+def _reader(path: str, name: str) -> Iterator[Any]:
+    import OpenImageIO as oiio  # Here, so that `import difftex` does not pay for it.
+
     config = oiio.ImageSpec()
     config.attribute("oiio:UnassociatedAlpha", 1)
-    with in_utf8(name) as alias, _any_size(oiio):
+    with in_utf8(path) as alias, _any_size(oiio):
         reader = oiio.ImageInput.open(alias, config)
         if reader is None:
             raise _unreadable(name, "it is truncated, damaged or not an image", oiio.geterror)
@@ -76,8 +90,6 @@ def level_shapes(reader: Any, name: str) -> list[Shape]:
     spec = reader.spec(0, 0)
     if spec.deep or spec.depth > 1:
         raise ValueError(f"{name}: it holds a volume or deep samples, not a flat image")
-    if spec.get_string_attribute("tiff:ColorSpace") == "palette" and spec.alpha_channel > 0:
-        raise ValueError(f"{name}: a TIFF with both a palette and alpha is not supported; use RGBA")
     shapes: list[Shape] = [(spec.height, spec.width)]
     while (level := reader.spec_dimensions(0, len(shapes))).width:
         shapes.append((level.height, level.width))
@@ -120,6 +132,10 @@ def read_region(reader: Any, name: str, level: int, rows: range, columns: range)
         return _checked(reader, name, pixels, premultiplied)
     pixels = reader.read_scanlines(0, level, *y, spec.z, *channels)
     return _checked(reader, name, pixels, premultiplied)[:, columns.start : columns.stop]
+
+
+def is_float(reader: Any) -> bool:
+    return str(reader.spec().format) in ("half", "float", "double")
 
 
 def is_premultiplied(reader: Any) -> bool:
@@ -183,6 +199,8 @@ def _checked(reader: Any, name: str, pixels: np.ndarray | None, premultiplied: b
     # A truncated JPEG gives pixels as well as an error.
     if pixels is None or reader.has_error:
         raise _unreadable(name, "the file is truncated or damaged", reader.geterror)
+    if str(reader.spec().format).startswith("int"):
+        pixels = pixels.clip(-1)  # There is one more negative integer than there are positive.
     if not premultiplied:
         return normalize(pixels)
     straight = straightened(normalize(pixels))

@@ -118,10 +118,32 @@ def test_cmyk_becomes_rgb(name, tmp_path):
     assert_close(levels_of(tmp_path / name)[0], np.full((8, 8, 3), [0, 0.4, 0.8]), 1 / 255)
 
 
-def test_a_palette_with_alpha_is_refused_not_read_as_black(tmp_path):
-    Image.new("PA", (4, 4), (1, 128)).save(tmp_path / "a.tif")
-    with pytest.raises(ValueError, match="palette and alpha"):
+@pytest.mark.parametrize("step", [1, 256, 257])
+@pytest.mark.parametrize("big", [False, True])
+def test_a_tiff_palette_of_any_scale(step, big, tmp_path, rng):
+    palette, path = rng.permuted(np.indices((3, 256))[1], axis=1), tmp_path / "a.tif"
+    image = Image.fromarray(np.arange(256, dtype="u1").reshape(16, 16))
+    image.putpalette(palette.T.astype("u1").tobytes())
+    image.save(path, big_tiff=big)
+    written, wanted = ((each * palette).astype("<u2").tobytes() for each in (256, step))
+    before, after = path.read_bytes().split(written)
+    path.write_bytes(before + wanted + after)
+    assert_close(levels_of(path)[0], palette.T.reshape(16, 16, 3) / 255)
+
+
+@pytest.mark.parametrize(
+    ("mode", "tags", "message"),
+    [("PA", {}, "palette and alpha"), ("LAB", {}, "Lab"), ("I;16", {262: 0}, "0 is white")],
+)
+def test_a_tiff_is_refused_rather_than_misread(mode, tags, message, tmp_path):
+    Image.new(mode, (4, 4)).save(tmp_path / "a.tif", tiffinfo=tags)
+    with pytest.raises(ValueError, match=rf"a\.tif: .*{message}"):
         dt.load(tmp_path / "a.tif")
+
+
+def test_signed_integers_stop_at_minus_one(tmp_path):
+    assert oiio.ImageBuf(np.int16([[[-32768], [0], [32767]]])).write(str(tmp_path / "a.tif"))
+    assert levels_of(tmp_path / "a.tif")[0].ravel().tolist() == [-1, 0, 1]
 
 
 def test_alpha_that_the_file_calls_premultiplied_is_divided_out(tmp_path):

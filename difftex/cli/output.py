@@ -9,10 +9,12 @@ import numpy as np
 from jax.typing import ArrayLike
 from PIL import Image
 
+from difftex.formats.uncompressed import quantize
+
 
 def eight_bits(image: ArrayLike) -> np.ndarray:
     values = np.asarray(image)
-    return values if values.dtype == np.uint8 else np.round(255 * values.clip(0, 1)).astype("u1")
+    return values if values.dtype == np.uint8 else quantize(values, "uint8")
 
 
 def png(image: ArrayLike) -> bytes:

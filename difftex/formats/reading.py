@@ -32,15 +32,23 @@ def load(path: str | os.PathLike[str], *, premultiplied: bool | None = None) -> 
         ValueError: It is empty, damaged, too large or unsupported. The message says which.
         ImportError: It holds ETC2, ASTC or zstd, and the `compress` extra is not installed.
     """
+    return load_with_type(path, premultiplied)[0]
+
+
+def load_with_type(
+    path: str | os.PathLike[str], premultiplied: bool | None = None
+) -> tuple[Texture, bool]:
+    """`load`, and whether the file stores floats, which for colours means linear light."""
     name = os.fspath(path)
     if not (container := images.container_of(name)):
         with images.opened(name) as reader:
-            return _texture(images.read_levels(reader, name, premultiplied), "2d")
+            levels = images.read_levels(reader, name, premultiplied)
+            return _texture(levels, "2d"), images.is_float(reader)
     stored = read_container(name, container)
     if stored.cubes:
         warnings.warn(
             f"{name} holds {stored.cubes} cubes, which load as an array with six layers each.",
-            stacklevel=2,
+            stacklevel=3,
         )
     with naming(name):
         levels = [_arranged(level, stored) for level in coding.decode(stored.encoded)]
@@ -48,7 +56,7 @@ def load(path: str | os.PathLike[str], *, premultiplied: bool | None = None) -> 
         levels = [straightened(level, stored.encoded.srgb) for level in levels]
         if not _is_float(stored):
             levels = [np.minimum(level, 1) for level in levels]  # Rounding overshoots at low alpha.
-    return _texture(levels, stored.encoded.kind)
+    return _texture(levels, stored.encoded.kind), _is_float(stored)
 
 
 def read_container(name: str, container: str) -> Stored:
@@ -57,15 +65,12 @@ def read_container(name: str, container: str) -> Stored:
 
 
 def holds_floats(name: str) -> bool:
-    """Whether a file stores floats, which for colours means linear light."""
-    if container := images.container_of(name):
-        return _is_float(read_container(name, container))
-    with images.opened(name) as reader:
-        return str(reader.spec().format) in ("half", "float", "double")
+    return load_with_type(name)[1]
 
 
 def _is_float(stored: Stored) -> bool:
-    return stored.encoded.format.endswith(("float", "hdr"))
+    format = stored.encoded.format
+    return format.endswith(("float", "hdr")) or format.startswith("bc6h")
 
 
 def _arranged(level: np.ndarray, stored: Stored) -> np.ndarray:

@@ -256,11 +256,12 @@ def test_options_out_of_range(option, here):
     assert f"difftex: {option.replace('=', ' is ')}; expected" in fit(option).output
 
 
-def test_pictures_in_linear_light_grey_and_masked(here):
+@pytest.mark.parametrize("name", ["grey.EXR", "grey.tif"])
+def test_pictures_in_linear_light_grey_and_masked(name, here):
     view = dt.scene.load_views("train.json")[0]
-    oiio.ImageBuf(np.full((36, 48, 1), 0.5, np.float32)).write("grey.EXR")
+    oiio.ImageBuf(np.full((36, 48, 1), 0.5, np.float32)).write(name)
     Image.fromarray(np.uint8(np.indices((36, 48))[1] < 10)).save("mask.png")
-    view = replace(view, image_path=here / "grey.EXR", mask_path=here / "mask.png")
+    view = replace(view, image_path=here / name, mask_path=here / "mask.png")
     picture = pictures.read(view, None)
     assert_close(picture.color, np.full((36, 48, 3), 0.735357))
     assert (picture.usable == (np.arange(48) < 10)).all()

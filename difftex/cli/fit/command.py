@@ -39,7 +39,7 @@ def fit(
     ] = None,
     linear: Annotated[
         bool | None,
-        typer.Option("--linear/--srgb", help="How images are encoded. EXR and HDR imply linear."),
+        typer.Option("--linear/--srgb", help="How images are encoded. Floats imply linear."),
     ] = None,
     smoothness: Annotated[float, typer.Option(help="A factor on the smoothness prior.")] = 1.0,
     outlier_scale: Annotated[

@@ -14,8 +14,8 @@ import numpy as np
 import difftex as dt
 from difftex import scene
 from difftex.cli.errors import quiet_decoders
+from difftex.formats.reading import load_with_type
 
-LINEAR_SUFFIXES = (".exr", ".hdr")
 OPAQUE = 0.99
 # Each pixel is rasterised at up to 4 x 4 points, within a budget for a view and one for them all.
 MAX_SUPERSAMPLING, VIEW_SAMPLES, ALL_SAMPLES = 4, 2**23, 2**28
@@ -32,12 +32,12 @@ class Picture(NamedTuple):
 
 
 def read(view: scene.View, linear: bool | None) -> Picture:
-    color, alpha = _color_and_alpha(view.image_path)
-    if view.image_path.suffix.lower() in LINEAR_SUFFIXES if linear is None else linear:
+    color, alpha, floats = _read(view.image_path)
+    if floats if linear is None else linear:
         color = np.asarray(dt.linear_to_srgb(color))
     usable = (alpha >= OPAQUE) & np.isfinite(color).all(axis=-1)
     if view.mask_path:
-        shade, opacity = _color_and_alpha(view.mask_path)
+        shade, opacity, _ = _read(view.mask_path)
         # Masks are saved as 0 and 1 as well as 0 and 255, and sometimes with JPEG's ringing.
         strength = shade.max(axis=-1) * opacity
         usable &= strength > strength.max() / 2
@@ -87,11 +87,14 @@ def _lookups(mesh: scene.Mesh, camera: scene.Camera, face: jax.Array) -> Buffers
     return scene.interpolate(mesh, camera, face).lookups  # Compiled without the other attributes.
 
 
-def _color_and_alpha(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _read(path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Colour, alpha, and whether the file stores floats."""
     with quiet_decoders():
-        image = np.asarray(dt.load(path).levels[0])
+        texture, floats = load_with_type(path)
+    image = np.asarray(texture.levels[0])
     height, width, channels = image.shape
     if channels > 4:
         raise ValueError(f"{path}: it has {channels} channels; expected grey or RGB, and any alpha")
     color = np.broadcast_to(image[..., : 3 if channels > 2 else 1], (height, width, 3))
-    return color, image[..., -1] if channels % 2 == 0 else np.ones((height, width), np.float32)
+    alpha = image[..., -1] if channels % 2 == 0 else np.ones((height, width), np.float32)
+    return color, alpha, floats

@@ -36,6 +36,8 @@ IMAGES = {
     "grey leaves": np.dstack([GREY, MASK]),
     "mask": MASK,
     "packed": (0.5 + 0.15 * NOISE).clip(0, 1),
+    "packed alike": np.dstack([GREY**0.5, GREY, 0 * GREY]),
+    "tinted": GREY * np.float32([1, 0.95, 0.9]),
     "sky": (0.9 + 0.2 * GREY) * np.float32([0.35, 0.55, 0.9]),
     "violet": (0.85 + 0.15 * GREY) * np.float32([0.52, 0.52, 1]),
     "bumps": normals(0.4),
@@ -97,6 +99,9 @@ def to_linear(srgb):
         ("albedo", "brown", "x T_Rock_D metal_plate rough_wood normal_brick robot_arm кирпич"),
         ("albedo", "brown", "normal_brick_albedo metal_plate_diff_1k diffuse_metal wall_specular"),
         ("albedo", "grey", "ALBEDO RoughMetal_BaseColor Metal01_2K-JPG_Color x_col albedo_rough"),
+        ("albedo", "grey", "Steel001_COL_VAR1_2K_METALNESS x_EmissionMap x_sheenColor"),
+        ("albedo", "brown", "x_BaseColor-Opacity x_AlbedoSmoothness x_Albedo_AO shirt_m"),
+        ("albedo", "tinted", "rough_concrete metallic_paint"),
         ("albedo", "opaque", "leaf_cutout wall"),
         ("albedo", "glass", "window"),
         ("albedo", "sky", "sky water_diff"),
@@ -105,13 +110,16 @@ def to_linear(srgb):
         ("normal", "bumps", "x_nor_gl_1k X_NRM T_Rock_N rockNormalDX image3 albedo roughness"),
         ("normal", "faint bumps", "normal image3 diffuse"),
         ("normal", "ball", "world_normal image3"),
-        ("normal", "flat", "normal image3"),
+        ("normal", "flat", "normal image3 Steel001_NRM16_2K_METALNESS"),
         ("normal", "bumps without z", "rock_n rocknormalmap"),
         ("normal", "bumps with full z", "normal image3"),
         ("normal", "islands of bumps", "normal image3"),
         ("data", "grey", "x_rough Metalness x_AO height x_disp_4k bump opacity x normal_bump"),
         ("data", "grey as rgb", "color_tiles_rough metallic x normal"),
         ("data", "packed", "chair_arm_1k X_ORM x_metallicRoughness OcclusionRoughnessMetallic"),
+        ("data", "packed", "T_x_MRAO T_x_ORDp T_x_AoRM T_x_M T_x_Masks Default_metalRough"),
+        ("data", "packed alike", "x_arm_1k x_metal_rough"),
+        ("data", "tinted", "x_rough_1k height x_Metallic Steel032_1K_Metalness"),
         ("data", "mask", "metal x"),
         ("cut-out", "leaves", "fern_diff x"),
         ("cut-out", "grey leaves", "fence"),
@@ -120,9 +128,8 @@ def to_linear(srgb):
 )
 def test_roles(role, image, stems):
     pixels = Pixels.of(np.round(255 * IMAGES[image]) / 255)
-    assert {stem: decide(stem, pixels).role for stem in stems.split()} == dict.fromkeys(
-        stems.split(), role
-    )
+    stems = f"{stems} {stems.lower()} {stems.upper()}".split()
+    assert {stem: decide(stem, pixels).role for stem in stems} == dict.fromkeys(stems, role)
 
 
 def test_roles_of_floats():
@@ -172,6 +179,13 @@ def test_a_folder_of_maps(put, tmp_path):
         record["psnr"], abs=1
     )
     assert len(levels(paths[0])) == 5
+
+
+def test_packed_smoothness_stays_in_alpha(put):
+    put("a_MetallicSmoothness.png", np.dstack([MASK, MASK, MASK, GREY]))
+    run("a_MetallicSmoothness.png", "--out", "a.ktx2")
+    assert header("a.ktx2") == ("bc7", False)
+    assert psnr(levels("a.ktx2")[0][..., 3:], GREY) > 30
 
 
 def test_the_mobile_target(put):

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-import difftex as dt
 from difftex.cli.errors import quiet_decoders
 from difftex.formats import images
-from difftex.formats.reading import holds_floats
+from difftex.formats.reading import load_with_type
 from difftex.formats.uncompressed import normalize, quantize
 
 STEP = 1 / 255
@@ -31,7 +30,7 @@ class Pixels:
         if container := images.container_of(str(path)):
             raise ValueError(f"it is a {container} file already; bake the image that it came from")
         with quiet_decoders():
-            texture, floats = dt.load(path), holds_floats(str(path))
+            texture, floats = load_with_type(path)
         height, width = texture.level_shapes[0]
         image = np.asarray(texture.texels)[: height * width].reshape(height, width, -1)
         return Pixels.of(image, floats)
@@ -55,8 +54,9 @@ class Pixels:
         return self.color.shape[-1] == 1
 
     @property
-    def nearly_grey(self) -> bool:
-        return np.quantile(np.ptp(self._colors, axis=-1), 0.99) < 0.03
+    def tint(self) -> float:
+        """The gap between a pixel's channels, which only one in a hundred exceeds."""
+        return float(np.quantile(np.ptp(self._colors, axis=-1), 0.99))
 
     @property
     def in_range(self) -> bool:
@@ -71,7 +71,10 @@ class Pixels:
     @property
     def packed(self) -> bool:
         """Whether the channels are separate maps. In a picture, they rise and fall together."""
-        return not self.grey and _correlation(*self._colors.T[:2]) < 0.7
+        if self.grey:
+            return False
+        red, green, blue = self._colors.T
+        return _correlation(red, green) < 0.7 or _correlation(green, blue) < 0.3
 
     @property
     def hard_edged(self) -> bool:

@@ -89,6 +89,9 @@ def make_recipe(role: Role, pixels: Pixels, is_height: bool, options: Options) -
         f"{format} has no sRGB form, so the colours are stored in linear light": (
             wants_srgb and not srgb and not pixels.floats
         ),
+        "its alpha is stored in the second channel": (
+            channels == "la" and format in (*PLAIN, "bc5", "etc2")
+        ),
         "the shader must rebuild z from x and y": channels == "xy",
         f"float16 stops at {MAX_HALF:g}, so it needs float32; --format float16 clips it": (
             format == "float32" and role == "hdr" and not options.format
@@ -125,7 +128,9 @@ def _channels(role: Role, pixels: Pixels) -> str:
         raise ValueError(
             "it has no transparent pixels, so it cannot be a cut-out; use --role albedo"
         )
-    is_grey = pixels.grey and (role == "data" or (role == "cut-out" and not alpha))
+    # A shader reads an RGBA image's alpha from A, as Unity's does for smoothness, and not from G.
+    one_or_two = role == "data" and pixels.channels == 2 if alpha else role in ("data", "cut-out")
+    is_grey = pixels.grey and one_or_two
     return ("l" if is_grey else "rgb") + alpha
 
 

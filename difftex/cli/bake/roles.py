@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from difftex.cli.bake.pixels import OVERSHOOT, Pixels
@@ -17,7 +18,11 @@ class Decision(NamedTuple):
 
 
 class _Words(NamedTuple):
-    """Terms mean a kind of map and nothing else. Hints may name the material instead."""
+    """Terms mean a kind of map and nothing else.
+
+    Hints may name the material instead, so the pixels must fit. One that starts with "_" counts
+    only at the end of a name.
+    """
 
     role: Role
     terms: str
@@ -26,7 +31,12 @@ class _Words(NamedTuple):
 
 
 def _is_grey(pixels: Pixels) -> bool:
-    return pixels.nearly_grey
+    return pixels.tint < 0.03
+
+
+def _is_pale(pixels: Pixels) -> bool:
+    """Image generators leave a cast on maps that should be grey."""
+    return pixels.tint < 0.12
 
 
 def _is_normal(pixels: Pixels) -> bool:
@@ -36,43 +46,49 @@ def _is_normal(pixels: Pixels) -> bool:
     )
 
 
-_HEIGHTS = _Words(
-    "data",
-    "disp displacement displace heightmap",
-    "height bump depth terrain elevation h",
-    _is_grey,
+_ALBEDO = _Words(
+    "albedo",
+    "albedo alb diffuse diff dif basecolor basecolour basemap col emissive emission",
+    "color colour base glow _d _c bc",
+    lambda _: True,
 )
 _OTHER_DATA = [
     _Words(
         "data",
         "roughness rgh metalness ao occlusion occ glossiness smoothness cavity curvature thickness",
-        "rough metal metallic gloss spec specular reflection refl mask r m s",
+        "rough metal metallic gloss spec specular reflection refl transmission mask _r _m _s",
         _is_grey,
     ),
+    _Words("data", "", "_rough _metallic _gloss", _is_pale),
     _Words(
         "data",
-        "orm rma mra mro rmo maskmap flowmap",
-        "arm packed rough metallic mask flow mr",
+        "orm rma mra mro rmo aorm aomr mrao rmao ormh ordp rhao srm maskmap flowmap",
+        "arm packed rough metallic mask masks msk flow mr _m _ord _ram",
         lambda pixels: pixels.packed,
     ),
     _Words("cut-out", "opacity", "alpha cutout transparency", _is_grey),
 ]
 _WORDS = [
+    _ALBEDO,
+    _Words("normal", "", "normal normals nor norm nrm nrml nml nm _n ddn", _is_normal),
     _Words(
-        "albedo",
-        "albedo alb diffuse diff dif basecolor basecolour basemap col emissive emission",
-        "color colour base glow d c bc",
-        lambda _: True,
+        "data",
+        "disp displacement displace heightmap",
+        "height bump depth terrain elevation _h",
+        _is_grey,
     ),
-    _Words("normal", "", "normal normals nor norm nrm nrml nml nm n ddn", _is_normal),
-    _HEIGHTS,
+    _Words("data", "", "_height _bump _depth", _is_pale),
     *_OTHER_DATA,
 ]
+_TERMS = {term: term for kind in _WORDS for term in kind.terms.split()}
 _FILLER = re.compile(r"\d+|k|px|gl|dx|map|tex|png|jpg")
 _RUN_TOGETHER = re.compile(
     "(albedo|diffuse|basecolou?r|normal|roughness|metallic|metalness|occlusion|displacement"
-    "|height(?!map)|opacity|emissive|specular|^bump(?=map)|^colou?r(?=map))"
+    "|height(?!map)|opacity|emissi(?:ve|on)|specular|^bump(?=map)|^colou?r(?=map)|colou?r$"
+    "|(?<=metal)rough|alpha$)"
 )
+# Poliigon ends the name of every map of a set with the set's workflow.
+_WORKFLOW = re.compile(r"(_(?:col|nrm|disp|bump)(?![a-z])\w*k)_(?:metalness|specular)$", re.I)
 
 
 def decide(stem: str, pixels: Pixels) -> Decision:
@@ -116,18 +132,24 @@ def _color(pixels: Pixels, why: str) -> Decision:
 
 def _named(stem: str, pixels: Pixels) -> tuple[str, _Words] | None:
     """The last term in a name, or else its last hint that the pixels bear out."""
-    words = _split(stem)
-    # A lone letter counts only as a suffix.
-    words = [w for i, w in enumerate(words) if len(w) > 1 or 0 < i == len(words) - 1][::-1]
-    pairs = [(word, kind) for word in words for kind in _WORDS]
-    terms = ((word, kind) for word, kind in pairs if word in kind.terms.split())
+    words = _split(_WORKFLOW.sub(r"\1", stem))[::-1]
+    # In "albedo_smoothness", the colours are the albedo's, and the other map is at most its alpha.
+    is_picture = not (_is_grey(pixels) or pixels.packed)
+    colors = [(word, _ALBEDO) for word in words if word in _ALBEDO.terms.split() and is_picture]
+    terms = [(word, kind) for word in words for kind in _WORDS if word in kind.terms.split()]
+    suffix = [f"_{last}" for last in words[:1] if len(words) > 1 or len(last) > 1]
     hints = (
-        pair for pair in pairs if pair[0] in pair[1].hints.split() and pair[1].fits_hint(pixels)
+        (word.lstrip("_"), kind)
+        for word in suffix + words
+        for kind in _WORDS
+        if word in kind.hints.split() and kind.fits_hint(pixels)
     )
-    return next(terms, None) or next(hints, None)
+    return next(chain(colors, terms, hints), None)
 
 
 def _split(stem: str) -> list[str]:
+    # Capitals start words, but not within a term such as "AoRM".
+    stem = re.sub("[A-Za-z]+", lambda run: _TERMS.get(run[0].lower(), run[0]), stem)
     parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+", stem)
     words = (word for part in parts for word in _RUN_TOGETHER.split(part.lower()))
     return [word for word in words if word and not _FILLER.fullmatch(word)]

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from difftex.sampling.arguments import check_choice
 from difftex.sampling.numerics import at_least, at_most, clamp
-from difftex.scene.vectors import dot, per_point, unit
+from difftex.scene.vectors import dot, per_point, screened, unit
 
 Model = Literal["ggx", "blinn_phong", "lambert"]
 
@@ -68,6 +68,7 @@ def shade(
     """The linear radiance that leaves a surface toward the eye, summed over the lights.
 
     Gradients reach every array, those of the lights included. Directions may have any length.
+    A point with a non-finite input is NaN, and sends no gradient.
 
     Args:
         normal: Where it is zero, as on the background of a `Surface`, the result is 0.
@@ -112,8 +113,8 @@ def shade(
 
     def radiance(light: Light) -> Array:
         place, power = ({f"light.{name}": value} for name, value in vars(light).items())
-        arrays = per_point(vectors | place, numbers, {"albedo": albedo} | power)
-        return _radiance(model, isinstance(light, PointLight), *arrays)
+        arrays = per_point(vectors | place, numbers, colors={"albedo": albedo} | power)
+        return _radiance(*arrays, model=model, nearby=isinstance(light, PointLight))
 
     first, *others = map(radiance, listed)
     with jax.numpy_rank_promotion("allow"):
@@ -121,8 +122,9 @@ def shade(
 
 
 @partial(jax.jit, static_argnames=["model", "nearby"])
-def _radiance(model: Model, nearby: bool, *arrays: Array) -> Array:
-    normal, view, position, light, roughness, metallic, reflectance, albedo, irradiance = arrays
+@screened
+def _radiance(*arrays: Array, model: Model, nearby: bool) -> Array:
+    normal, view, position, light, albedo, irradiance, roughness, metallic, reflectance = arrays
     if nearby:
         light = light - position
         irradiance = irradiance / at_least(dot(light, light), _TINY)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import reduce
+from collections.abc import Callable, Mapping
+from functools import reduce, wraps
 from typing import Any
 
 import jax
@@ -17,24 +17,21 @@ from difftex.sampling.arguments import as_real, common_shape
 def per_point(
     vectors: Mapping[str, Any],
     numbers: Mapping[str, Any] | None = None,
+    *,
     colors: Mapping[str, Any] | None = None,
 ) -> list[Array]:
-    """The arguments in order, checked, and with one type, one rank and a last axis of components.
+    """Vectors, colours, then numbers: checked, of one type and rank, with the components last.
 
     Vectors are [..., 3], and colours are scalars, [..., 1] or [..., 3]. Numbers are [...], or have
-    the vectors' leading shape and one channel, as `sample` returns them.
+    a vector's or a colour's leading shape and one channel, as `sample` returns them.
     """
     arrays = {name: _signed(name, value) for name, value in vectors.items()}
     for name, array in arrays.items():
         if array.shape[-1:] != (3,):
             raise ValueError(
                 f"{name} has shape {array.shape}; expected [..., 3]. Put the components last, as "
-                "in jnp.stack([x, y, z], axis=-1)."
+                "in jnp.stack([x, y, z], axis=-1), and drop a fourth channel with [..., :3]."
             )
-    channelled = {(*array.shape[:-1], 1) for array in arrays.values() if array.ndim > 1}
-    for name, value in (numbers or {}).items():
-        array = _signed(name, value)
-        arrays[name] = array if array.shape in channelled else array[..., None]
     for name, value in (colors or {}).items():
         arrays[name] = jnp.atleast_1d(_signed(name, value))
         if arrays[name].shape[-1] not in (1, 3):
@@ -42,10 +39,27 @@ def per_point(
                 f"{name} has shape {arrays[name].shape}; expected a scalar, [..., 1] or [..., 3]. "
                 "Give grey a channel axis with [..., None], and drop alpha with [..., :3]."
             )
+    channelled = {(*array.shape[:-1], 1) for array in arrays.values() if array.ndim > 1}
+    for name, value in (numbers or {}).items():
+        array = _signed(name, value)
+        arrays[name] = array if array.shape in channelled else array[..., None]
     bare = {n: jax.ShapeDtypeStruct(arrays[n].shape[:-1], arrays[n].dtype) for n in numbers or {}}
     shape = common_shape({**arrays, **bare}, arrays.keys() - bare, "point")
     dtype = numerics.working_dtype(*arrays.values())
     return [a.astype(dtype)[(None,) * (len(shape) + 1 - a.ndim)] for a in arrays.values()]
+
+
+def screened(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Make a function of `per_point` arrays NaN, with no gradient, wherever one is not finite."""
+
+    @wraps(function)
+    def screen(*arrays: Array, **settings: Any) -> Array:
+        finite = [jnp.isfinite(array) for array in arrays]
+        live = reduce(jnp.logical_and, [each.all(axis=-1, keepdims=True) for each in finite])
+        safe = [jnp.where(each, array, 0) for each, array in zip(finite, arrays, strict=True)]
+        return jnp.where(live, function(*safe, **settings), jnp.nan)
+
+    return screen
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -56,6 +70,8 @@ def dot(a: Array, b: Array) -> Array:
 def magnitude(vector: Array) -> Array:
     """The largest component's size, or 1 for zero: a divisor that keeps products in range."""
     largest = reduce(jnp.maximum, jnp.unstack(abs(jax.lax.stop_gradient(vector)), axis=-1))
+    # XLA may multiply by the reciprocal, which it would flush to 0 past this.
+    largest = jnp.minimum(largest, float(1 / jnp.finfo(vector.dtype).tiny))
     return jnp.where(largest > 0, largest, 1)[..., None]
 
 

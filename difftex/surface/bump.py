@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from difftex.sampling.numerics import working_dtype
-from difftex.scene.vectors import dot, magnitude, per_point, unit
+from difftex.sampling.arguments import as_real
+from difftex.sampling.numerics import clamp, working_dtype
+from difftex.scene.vectors import dot, magnitude, per_point, screened, unit
+
+_STEEPEST = 2.0**100  # Leaves room in float32 for the sums in a tilt.
 
 
 def bump_normal(
@@ -22,7 +25,8 @@ def bump_normal(
 ) -> Float[Array, "*points 3"]:
     """The unit normal of a surface Q(u, v) after a small height h is added along its normal N.
 
-    It lies along Q_u x Q_v + h_u (N x Q_v) + h_v (Q_u x N). Gradients reach every argument.
+    It lies along Q_u x Q_v + h_u (N x Q_v) + h_v (Q_u x N). Gradients reach every argument. A
+    point with a non-finite input is NaN, and sends no gradient.
 
     Args:
         dq_du: The change in position per unit of u, at its true length.
@@ -43,12 +47,13 @@ def bump_normal(
 
 
 @jax.jit
+@screened
 def _bump_normal(
     q_u: Array, q_v: Array, h_u: Array, h_v: Array, normal: Array | None = None
 ) -> Array:
     # Rescaling u or v changes nothing, and keeps products in range in a tiny or a huge scene.
-    q_u, h_u = q_u / magnitude(q_u), h_u / magnitude(q_u)
-    q_v, h_v = q_v / magnitude(q_v), h_v / magnitude(q_v)
+    q_u, h_u = q_u / magnitude(q_u), clamp(h_u / magnitude(q_u), -_STEEPEST, _STEEPEST)
+    q_v, h_v = q_v / magnitude(q_v), clamp(h_v / magnitude(q_v), -_STEEPEST, _STEEPEST)
     across = jnp.cross(q_u, q_v)
     normal = unit(across if normal is None else normal)
     area = dot(across, normal)  # Negative where the uvs are mirrored.
@@ -84,7 +89,7 @@ def slopes(
             f"height is a {type(height).__name__}; expected a function of the points. For a "
             "texture, pass lambda uv: difftex.sample(texture, uv, sampler, ...)."
         )
-    at, along_u, along_v = map(jnp.asarray, (points, dp_du, dp_dv))
+    at, along_u, along_v = map(as_real, ("points", "dp_du", "dp_dv"), (points, dp_du, dp_dv))
     at = at.astype(working_dtype(at, along_u, along_v))
 
     def slope(name: str, step: Array) -> Array:

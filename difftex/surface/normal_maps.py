@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, get_args, overload
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
@@ -17,7 +18,7 @@ from difftex.sampling.arguments import as_real, check_choice, known
 from difftex.sampling.numerics import as_texels, root, working_dtype
 from difftex.sampling.sampler import Wrap, wrap_modes
 from difftex.sampling.texture import Texture, finest_level
-from difftex.scene.vectors import dot, per_point, unit
+from difftex.scene.vectors import dot, per_point, screened, unit
 
 Convention = Literal["opengl", "directx"]
 
@@ -123,9 +124,13 @@ def tangent_to_world(
     The frame is that of a `difftex.scene.Surface`, of either handedness. Where `normals` is zero
     the result is `normal`. Gradients reach every argument.
     """
-    local, x, y, z = per_point(
-        {"normals": normals, "tangent": tangent, "bitangent": bitangent, "normal": normal}
-    )
+    vectors = {"normals": normals, "tangent": tangent, "bitangent": bitangent, "normal": normal}
+    return _to_world(*per_point(vectors))
+
+
+@jax.jit
+@screened
+def _to_world(local: Array, x: Array, y: Array, z: Array) -> Array:
     world = local[..., :1] * x + local[..., 1:2] * y + local[..., 2:] * z
     return unit(jnp.where(world.any(axis=-1, keepdims=True), world, z))
 

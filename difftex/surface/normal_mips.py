@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from difftex.sampling.mips.chain import mipmap
+from difftex.sampling.mips.reduction import Filter
 from difftex.sampling.numerics import as_texels, at_least, clamp, root
-from difftex.sampling.texture import Texture, finest_level
-from difftex.scene.vectors import dot, per_point, unit
+from difftex.sampling.sampler import Wrap
+from difftex.sampling.texture import Kind, Texture, finest_level
+from difftex.scene.vectors import dot, per_point, screened, unit
 
 # Below this, a mean normal's shortfall from length 1 is rounding, which a mirror would show.
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -22,7 +24,11 @@ _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 def normal_mipmap(
     normals: Float[ArrayLike, "*texels 3"] | Texture,
     roughness: Float[ArrayLike, "*texels 1"] | Texture | float | None = None,
-    **options: Any,
+    *,
+    kind: Kind | None = None,
+    filter: Filter = "box",
+    wrap: Wrap | tuple[Wrap, ...] = "repeat",
+    mask: Bool[ArrayLike, "*texels"] | None = None,
 ) -> Texture:
     """A full mip chain of unit normals. Differentiable in the normals and the roughness.
 
@@ -32,21 +38,24 @@ def normal_mipmap(
         normals: Vectors, from `decode_normals` or `height_to_normals`, and not a file's colours.
         roughness: One number, or an image of the same size. It becomes a fourth channel, which
             `toksvig_roughness` raises wherever normals were averaged.
-        options: `kind`, `filter`, `wrap` and `mask`, as for `difftex.mipmap`.
+        filter: For the normals. Roughness is always from box means, since a sharper filter's
+            overshoot would leave mirrors beside rough patches.
+
+    `kind`, `wrap` and `mask` are as for `difftex.mipmap`.
     """
-    if unknown := options.keys() - {"kind", "filter", "wrap", "mask"}:
-        raise TypeError(f"{min(unknown)} came; expected only kind, filter, wrap or mask.")
     if getattr(normals, "dtype", None) in (np.uint8, np.uint16):
         raise TypeError("normals holds integers; expected vectors. Call decode_normals first.")
-    base, options["kind"] = finest_level(normals, "normals", options.get("kind"))
-    base = unit(*per_point({"normals": base}))
-    means = mipmap(base, **options)
-    texels = unit(means.texels)
+    base, kind = finest_level(normals, "normals", kind)
+    base = screened(unit)(*per_point({"normals": base}))
+    chain = partial(mipmap, kind=kind, wrap=wrap, mask=mask)
+    means = chain(base, filter=filter)
+    texels = screened(unit)(means.texels)
     texels = texels.at[:, 2].add((~texels.any(axis=-1)).astype(texels.dtype))
     if roughness is not None:
         # Variances add, so it is GGX's alpha squared that is averaged.
-        alpha2 = mipmap(_roughness_image(roughness, base) ** 4, **options).texels
-        widened = toksvig_roughness(root(root(alpha2)), means.texels)
+        alpha2 = chain(_roughness_image(roughness, base) ** 4).texels
+        box_means = means if filter == "box" else chain(base)
+        widened = toksvig_roughness(root(root(alpha2)), box_means.texels)
         texels = jnp.concatenate([texels, widened[:, None]], axis=-1)
     return replace(means, texels=texels)
 
@@ -71,12 +80,13 @@ def toksvig_roughness(
 
 
 @jax.jit
+@screened
 def _toksvig(mean: Array, roughness: Array, strength: Array) -> Array:
     roughness = clamp(roughness, 0, 1)
     length = clamp(root(dot(mean, mean)), 1e-6, 1)
-    variance = strength * at_least(1 - _ROUNDING - length, 0) / length
-    added = 2 * (1 - roughness**4) * variance
-    return jnp.where(added == 0, roughness, root(root((roughness**4 + added) / (1 + added))))
+    variance = at_least(1 - _ROUNDING - length, 0) / length
+    added = 2 * (1 - roughness**4) * strength * variance
+    return jnp.where(variance == 0, roughness, root(root((roughness**4 + added) / (1 + added))))
 
 
 def _roughness_image(roughness: ArrayLike | Texture, normals: Array) -> Array:

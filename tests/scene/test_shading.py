@@ -115,6 +115,8 @@ def test_a_sampled_roughness_may_keep_its_channel():
     normals = np.tile(UP, (5, 1))
     radiance = partial(shade, normals, DirectionalLight(UP), view=UP)
     assert jax.eval_shape(radiance, roughness=np.ones((5, 1))).shape == (5, 1)
+    flat = partial(shade, UP, DirectionalLight(UP), view=UP)
+    assert jax.eval_shape(flat, albedo=np.ones((5, 3)), roughness=np.ones((5, 1))).shape == (5, 3)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_skewed_tangents_give_the_normal_of_the_tilted_plane(rng):
     assert_close(bump_normal(-q_u, q_v, -h_u, h_v, normal=up), expected)
 
 
-@pytest.mark.parametrize("size", [1, 1e-25, 1e25])
+@pytest.mark.parametrize("size", [1, 1e-25, 1e25, 6e37])
 def test_normals_turn_with_the_surface_at_any_scale(size, rng):
     q_u, q_v, h_u, h_v = random_patches(rng)
     turn = np.linalg.qr(rng.normal(size=(3, 3)))[0]
@@ -91,6 +91,11 @@ def test_degenerate_tangents_give_the_plain_normal():
     assert_finite(jax.jit(jax.jacrev(both, range(4)))(q_u, q_v, 1.0, 2.0))
 
 
+def test_the_steepest_slopes_give_unit_normals():
+    normals = bump_normal(np.float32([[1], [1e-30]]) * (X + Y), Y, [3e38, 1e20], [-3e38, 0])
+    assert_close(np.linalg.norm(normals, axis=-1), np.ones(2))
+
+
 def test_gradients_match_finite_differences(rng):
     with jax.enable_x64():
         check_grads(jax.jit(bump_normal), random_patches(rng), order=1, eps=1e-7)
@@ -109,6 +114,7 @@ def test_leading_axes_broadcast():
     [
         (lambda: bump_normal(X[:2], Y, 0, 0), r"dq_du has shape \(2,\)"),
         (lambda: bump_normal(X, Y, np.ones(4), np.ones(5)), r"dh_dv has shape \(5,\)"),
+        (lambda: bump_normal(X, Y, None, 0), "dh_du is None"),
         (lambda: slopes(np.ones((4, 4, 1)), X[:2]), "expected a function"),
         (lambda: slopes(ripples, X), "pass the surface's two tangents"),
         (lambda: slopes(lambda uv: uv, X[:2]), "one number a point"),

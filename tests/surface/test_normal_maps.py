@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -95,6 +97,19 @@ def test_normals_that_cancel_are_flat_and_rough_and_a_mirror_stays_one():
     assert_finite([gradient((n, r)) for n in (opposed, FLAT, 0 * FLAT) for r in (0.0, 1.0)])
 
 
+def test_a_sharp_filter_leaves_no_mirrors_beside_a_rough_patch():
+    roughness = np.float32([0.2, 0.9]).repeat(8).reshape(1, 16, 1)
+    normals = np.resize(FLAT, (1, 16, 3))
+    chain = jax.jit(partial(surface.normal_mipmap, filter="kaiser", wrap="border"))
+    assert_close(chain(normals, roughness).levels[1][..., 3:], roughness[:, ::2])
+
+
+def test_toksvigs_strength_can_be_fitted_from_zero():
+    """With r^4 + 2 (1 - r^4) s v over 1 + 2 (1 - r^4) s v as the fourth power, and v = 1 / 4."""
+    slope = jax.grad(partial(surface.toksvig_roughness, 0.5, [0, 0, 0.8]))(0.0)
+    assert slope == pytest.approx((15 / 16) ** 2, rel=1e-4)
+
+
 @pytest.mark.slow
 def test_gradients_reach_the_heights_through_the_whole_chain(rng):
     @jax.jit
@@ -115,7 +130,7 @@ def test_gradients_reach_the_heights_through_the_whole_chain(rng):
         (lambda: surface.height_to_normals(FLAT[..., :1], (1, 0)), "size is"),
         (lambda: surface.normal_mipmap(np.uint8(FLAT)), "Call decode_normals first"),
         (lambda: surface.normal_mipmap(FLAT, FLAT), "roughness has shape"),
-        (lambda: surface.normal_mipmap(FLAT, srgb=True), "srgb came"),
+        (lambda: surface.encode_normals(normal_mipmap(FLAT, 0.5)), "drop a fourth channel"),
     ],
 )
 def test_wrong_calls_name_the_argument(call, message):

@@ -1,0 +1,34 @@
+"""A non-finite point spoils neither its neighbours nor the gradient of what they share."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from difftex import scene, surface
+from tests.support import assert_close
+
+X, Y, Z = np.eye(3, dtype=np.float32)
+
+# Each takes vectors, one for each point, and a number that the points share.
+CALLS = {
+    "bump_normal": lambda v, x: surface.bump_normal(v, Y, x, 0, normal=Z),
+    "tangent_to_world": lambda v, x: surface.tangent_to_world(v, x * X, Y, Z),
+    "toksvig_roughness": lambda v, x: surface.toksvig_roughness(x, v),
+    "normal_mipmap": lambda v, x: surface.normal_mipmap(v[None], x).levels[0][0],
+    "shade": lambda v, x: scene.shade(v, scene.DirectionalLight(x * X + Z), view=Z, roughness=x),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_non_finite_point_is_nan_and_sends_no_gradient(name):
+    @jax.jit
+    def values_and_gradients(vectors):
+        values, pull_back = jax.vjp(CALLS[name], vectors, 0.5)
+        return values, *pull_back(jnp.zeros_like(values).at[0].set(1))
+
+    clean = np.float32([[0.3, 0.1, 0.8]] * 3)
+    dirty = clean + np.float32([[0, 0, 0], [np.nan, 0, 0], [0, 0, np.inf]])
+    (values, *gradients), (expected, *wanted) = map(values_and_gradients, (dirty, clean))
+    assert np.isnan(values[1:]).all()
+    assert_close([values[0], *gradients], [expected[0], *wanted])

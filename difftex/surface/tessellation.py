@@ -23,10 +23,11 @@ def tessellate(
 ) -> Mesh:
     """A grid of triangles on a parametric surface, with its exact normals.
 
-    Differentiable in whatever `surface` closes over.
+    Differentiable in whatever `surface` closes over, if its slopes are finite. Where they are not,
+    as for a square root at 0, the normal is 0.
 
     Args:
-        surface: Q, from uvs [..., 2] in [0, 1] to positions [..., 3], each on its own.
+        surface: Q, from uvs [..., 2] in [0, 1] to positions [..., 3], each on its own, in JAX.
         columns: The number of cells along u. Vertices come in rows of one more than this.
         rows: The same along v.
         flip: The front is along Q_u x Q_v, or against it if this is set. An image, whose v points

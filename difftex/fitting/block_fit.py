@@ -34,6 +34,8 @@ FIRST_TRIES, TRIES = 12, 3  # Of new endpoints for each line: in `to_blocks`, an
 PROBES = 8  # Random renders that are transposed to measure the loss's curvature.
 RIDGE = 0.02  # Keeps that measure invertible.
 CAUTION = 1.15  # A factor on a line's curvature: at the start, and after each harmful move.
+SETBACK = 1.02  # A loss this many times the best one calls for a retreat.
+RETREATS = 2  # In a row, after which the fit returns to its best blocks, with half the stride.
 
 Examples = tuple[PyTree, Array, Array | None]
 
@@ -99,19 +101,23 @@ def fit_blocks(
     probe_key, *keys = jax.random.split(jax.random.key(seed), steps + 2)
     state, metric = _start(render, blocks, examples, probe_key, layout)
     history: list[float] = []
+    best, setbacks = state, 0
     for key in keys:
-        moved, loss = _step(render, state, metric, examples, key, layout)
+        moved, retreated, loss = _step(render, state, metric, examples, key, layout)
         if not math.isfinite(loss):
             raise ValueError(
                 f"The loss is {loss}; expected a finite one. Mask any lookups that are not "
                 "finite, and give such targets a weight of 0."
             )
-        if loss <= min(history, default=math.inf):
-            blocks = state.blocks
         history.append(float(loss))
-        state = moved
-    texture = block_compressed(blocks)
-    return FitResult(texture=texture, history=np.array(history[:-1]), params=blocks, stopped=None)
+        best = state if history[-1] == min(history) else best
+        # Under a highlight, the model is far off for some lines, and their errors hide all gains.
+        setbacks = setbacks + 1 if history[-1] > SETBACK * min(history) else 0
+        state = retreated if setbacks else moved
+        if setbacks == RETREATS:
+            state = best._replace(curvature=2 * state.curvature)
+    texture, losses = block_compressed(best.blocks), np.array(history[:-1])
+    return FitResult(texture=texture, history=losses, params=best.blocks, stopped=None)
 
 
 def _residuals(render: Objective, examples: Examples, texture: Texture) -> Array:
@@ -161,8 +167,8 @@ def _signs(key: Array, like: Array) -> Array:
 @partial(jax.jit, static_argnames=["render", "layout"])
 def _step(
     render: Objective, state: _State, metric: Array, examples: Examples, key: Array, layout: Layout
-) -> tuple[_State, Array]:
-    """The next state, and this one's loss."""
+) -> tuple[_State, _State, Array]:
+    """The state after a move, the state with its harmful moves only undone, and its own loss."""
     texture = block_compressed(state.blocks)
     residuals, transpose = jax.vjp(partial(_residuals, render, examples), texture)
     texels, slopes = tiled(texture, layout), tiled(transpose(residuals)[0], layout)
@@ -175,5 +181,6 @@ def _step(
     newton = jnp.tensordot(jnp.linalg.inv(metric), downhill, 1, precision="highest")
     found = search(lines, Goal(texels + newton, curvature, metric), layout, key, TRIES)
     lines = state.before.where(harmful, lines)
-    blocks = replace(state.blocks, **lines.where(harmful, found)._asdict())
-    return _State(blocks, lines, slopes, curvature), jnp.mean(residuals**2)
+    moved = replace(state.blocks, **lines.where(harmful, found)._asdict())
+    retreated = state._replace(blocks=replace(state.blocks, **lines._asdict()), curvature=curvature)
+    return _State(moved, lines, slopes, curvature), retreated, jnp.mean(residuals**2)

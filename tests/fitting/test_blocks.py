@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import difftex as dt
-from difftex import fitting
+from difftex import fitting, scene, surface
 from difftex.sampling.texture import chain_shapes
 from tests.support import assert_close, assert_finite, psnr
 
@@ -171,6 +171,37 @@ def test_blocks_serve_the_channel_that_the_shading_shows(rng):
         for blocks in (start, result.params)
     )
     assert after > before + 5
+
+
+@pytest.mark.slow
+def test_normals_are_fitted_through_a_highlight(rng):
+    texture = dt.mipmap(np.float32(rng.uniform(0.25, 0.75, (32, 32, 2))))
+    (lookups, weights), (others, shares) = (
+        fitting.covering_lookups(texture, TRILINEAR, seed=seed) for seed in (0, 1)
+    )
+
+    def shade(texture, lookups):
+        normals = surface.decode_normals(render(texture, lookups))
+        light = scene.DirectionalLight([0.6, 0.4, 1])
+        return scene.shade(normals, light, view=[0, 0, 1], metallic=1.0)
+
+    def score(blocks):
+        decoded = replace(texture, texels=jnp.float32(pillow_texels(blocks.encoded())))
+        squares = np.square(shade(decoded, others) - shade(texture, others)).mean(axis=-1)
+        return -10 * np.log10(np.average(squares, weights=shares))
+
+    goal = {"targets": shade(texture, lookups), "weights": weights}
+    nearest = fitting.to_blocks(texture, "bc5")
+    fitted = fitting.fit_blocks(shade, nearest, lookups, **goal).params
+    assert score(fitted) > score(nearest) + 0.25
+
+    flat = fitting.to_blocks(jax.tree.map(lambda x: 0 * x + 0.5, texture), "bc5")
+    options = {"parameterization": fitting.block_compressed, "value_range": (0, 1), "steps": 200}
+    with jax.numpy_dtype_promotion("standard"):
+        adam = optax.adam(optax.cosine_decay_schedule(0.02, 200))
+        rough = fitting.fit(shade, flat, lookups, adam, progress=False, **goal, **options).params
+    assert score(rough) > score(flat) + 10
+    assert score(fitting.fit_blocks(shade, rough, lookups, **goal).params) > score(rough)
 
 
 def test_wrong_calls(rng):

@@ -37,8 +37,7 @@ def value_noise(
             "quintic" continuous curvature too, which bump mapping shows.
         period: Tile after this many cells; or a tuple for (x, y[, z]), with None for no tiling.
         table: In place of `key` and `period`, the values themselves, [H, W] or [D, H, W], which
-            repeat. The noise at the integer point (x, y, z) is table[z, y, x]. A footprint fades
-            them as if they were independent, so a smooth image belongs in a `Texture`.
+            repeat. The noise at the integer point (x, y, z) is table[z, y, x].
         dp_dx: The change in the points from one pixel to the next along the screen's x axis.
             With it, the noise fades to its mean as pixels outgrow the cells.
         dp_dy: The same along y. Pass both derivatives or neither.

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from difftex.procedural.filtering import Pixel, blurred_abs, total
+from difftex.procedural.filtering import Pixel, blurred_abs
 from difftex.procedural.lattice import MAX_PERIOD, Lattice
 from difftex.sampling.arguments import as_real, check_count
-from difftex.sampling.numerics import at_least, at_most
+from difftex.sampling.numerics import Vector, at_least, at_most, dot
 
 MAX_OCTAVES = 24
 MAX_FREQUENCY = 2**24
@@ -71,7 +71,7 @@ def sum_octaves(pixel: Pixel, octaves: Octaves, gain: Array, folded: bool) -> tu
     mean w n and 1 - w^2 of its usual variance. w is its correlation at that distance.
     """
     usual = STATISTICS[octaves.lattice.basis, len(pixel.point)]
-    blur = usual.wavenumber_squared * total(pixel.axis_variances(), gain)
+    blur = usual.wavenumber_squared * dot(_grain(octaves.lattice, gain), pixel.axis_variances())
 
     def add(sums: tuple[Array, ...], octave: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
         (mean, variance, amplitude), (index, frequency, shift) = sums, octave
@@ -93,6 +93,16 @@ def sum_octaves(pixel: Pixel, octaves: Octaves, gain: Array, folded: bool) -> tu
     each = indices, octaves.frequencies.astype(gain.dtype), shifts
     mean, variance, _ = lax.scan(jax.checkpoint(add, prevent_cse=False), start, each)[0]
     return mean, variance
+
+
+def _grain(lattice: Lattice, like: Array) -> Vector:
+    """One less the correlation of neighbours on each axis. A smooth table fades that much later."""
+    if lattice.table is None or lattice.basis == "perlin":
+        return [jnp.ones_like(like)] * len(lattice.period)
+    table = lattice.table.astype(like.dtype)
+    variance = at_least(table.var(), 1e-12)
+    steps = [table - jnp.roll(table, 1, axis) for axis in reversed(range(table.ndim))]
+    return [(step**2).mean() / (2 * variance) for step in steps]
 
 
 def _faded(

@@ -1,9 +1,12 @@
 """What every procedural shares: filtering by footprint, and safety under any input."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 from difftex import procedural
 from experiments.procedural_pictures import on_the_ground, patterns
@@ -25,6 +28,28 @@ def slow(*values):
 def test_filtering_is_6_db_closer_to_a_supersampled_ground_plane(name, axes):
     truth, unfiltered, filtered = on_the_ground(patterns(axes)[name], axes, 32, 233, unit=8)
     assert psnr(filtered, truth) > psnr(unfiltered, truth) + 6
+
+
+@pytest.mark.parametrize("blur", [(3, 3), slow((4, 0)), slow((0, 4))], ids=str)
+def test_a_smooth_table_does_not_fade_too_soon(rng, blur):
+    table = gaussian_filter(rng.normal(size=(32, 32)), blur, mode="wrap")
+    noise = partial(procedural.value_noise, table=np.float32(table))
+    truth, unfiltered, filtered = on_the_ground(noise, 2, 32, 233, unit=8)
+    assert psnr(filtered, truth) > psnr(unfiltered, truth) + 6
+
+
+@pytest.mark.slow
+def test_a_flat_table_has_finite_gradients_under_any_footprint():
+    """Learning starts from one."""
+    sizes = np.float32([0, 1e-30, 1, 3e38])[:, None]
+    steps = {"dp_dx": sizes * np.float32([[1, 0]]), "dp_dy": sizes * np.float32([[0, 1]])}
+
+    def total(table):
+        noises = procedural.value_noise, partial(procedural.turbulence, basis="value", octaves=2)
+        return sum(noise([0.3, 0.6], table=table, **steps).sum() for noise in noises)
+
+    flat = np.float32([0, 1e-7, 0.5])[:, None, None] * np.float32([[[1, 1], [1, 1.001]]])
+    assert_finite(jax.jit(jax.vmap(jax.value_and_grad(total)))(flat))
 
 
 @pytest.mark.parametrize(

@@ -55,11 +55,16 @@ def textured_faces(mesh: Mesh) -> np.ndarray:
 
 def check_mesh(mesh: Mesh) -> None:
     """Refuse arrays that do not fit together. The constructor also gets pytree placeholders."""
+    if not isinstance(mesh, Mesh):
+        raise TypeError(
+            f"mesh is of type {type(mesh).__name__}; expected a difftex.scene.Mesh, as from "
+            "load_mesh or difftex.surface.tessellate."
+        )
     vertices, faces = max(len(mesh.vertices), 1), max(len(mesh.faces), 1)
     shapes = {"vertices": (vertices, 3), "faces": (faces, 3), "uv": (vertices, 2)}
-    for name, shape in (
-        shapes | ({} if mesh.normals is None else {"normals": (vertices, 3)})
-    ).items():
+    if mesh.normals is not None:
+        shapes["normals"] = vertices, 3
+    for name, shape in shapes.items():
         if (came := getattr(getattr(mesh, name), "shape", None)) != shape:
             raise ValueError(
                 f"mesh.{name} has shape {came}; expected an array of shape {shape}. Faces are "

@@ -75,3 +75,8 @@ def test_under_jit_and_vmap():
 def test_wrong_calls(mesh, camera, message):
     with pytest.raises((ValueError, TypeError), match=message):
         scene.rasterize(replace(quad(), **mesh), replace(camera_at([0, 0, 3]), **camera))
+
+
+def test_a_path_is_not_a_mesh():
+    with pytest.raises(TypeError, match=r"mesh is of type str.*load_mesh"):
+        scene.rasterize("spot.obj", camera_at([0, 0, 3]))

@@ -64,10 +64,6 @@ def read_container(name: str, container: str) -> Stored:
         return (dds if container == "DDS" else ktx2).read(file)
 
 
-def holds_floats(name: str) -> bool:
-    return load_with_type(name)[1]
-
-
 def _is_float(stored: Stored) -> bool:
     format = stored.encoded.format
     return format.endswith(("float", "hdr")) or format.startswith("bc6h")

@@ -14,7 +14,7 @@ from difftex.cli.compare import page, renders
 from difftex.cli.demo.chart import color_chart
 from difftex.cli.errors import one_line_errors, quiet_decoders, warn
 from difftex.formats.atomic import write_atomically
-from difftex.formats.reading import holds_floats
+from difftex.formats.reading import load_with_type
 
 MAX_SIDE = 512
 BACKDROP = 0.2  # Behind transparent texels, in linear light.
@@ -43,7 +43,7 @@ def compare(
 def _read(path: Path) -> jax.Array:
     """A file as opaque RGB in linear light, halved until it suits the page."""
     with quiet_decoders():
-        texture, is_linear = dt.load(path), holds_floats(str(path))
+        texture, is_linear = load_with_type(path)
     image = np.asarray(texture.levels[0])
     if texture.kind != "2d":
         warn(f"{path}: showing the first of its {len(image)} faces, layers or slices")

@@ -68,6 +68,11 @@ def displaced(ball: scene.Mesh, height: dt.Texture, camera: scene.Camera) -> tup
     return seen.normal, seen.mask
 
 
+MODELS: dict[str, Model] = {"bump": bumped, "displacement": displaced}
+# The model that is fitted, and the one that makes its targets.
+RECOVERIES = [("bump", "displacement"), ("bump", "bump"), ("displacement", "displacement")]
+
+
 def render(model: Model, ball: scene.Mesh, height: dt.Texture, views: Views) -> Array:
     """[views, H, W, lights + 1]: matte white under each light, then the share that is covered."""
     normal, mask = jax.vmap(partial(model, ball, height))(views.cameras)
@@ -83,6 +88,13 @@ def photograph(model: Model, ball: scene.Mesh, height: dt.Texture, views: Views)
     cameras = jax.vmap(lambda camera: camera.resized(n * pixels, n * pixels))(views.cameras)
     fine = render(model, ball, height, Views(cameras, views.lights))
     return fine.reshape(len(fine), pixels, n, pixels, n, -1).mean(axis=(2, 4))
+
+
+def photos_of(model: Model, ball: scene.Mesh, height: dt.Texture, views: Views) -> Photos:
+    truth, pixels = np.asarray(photograph(model, ball, height, views)), views.cameras.width
+    # Visibility has no gradient, so pixels near the outline are left out.
+    radius = np.hypot(*np.indices(truth.shape[:-1])[1:] - (pixels - 1) / 2)
+    return Photos(views, truth, radius < 0.4 * pixels)
 
 
 def views_from(directions: np.ndarray, lights: np.ndarray, pixels: int) -> Views:
@@ -147,12 +159,13 @@ def recover(
 
 
 def draw(portraits: dict[str, Array], maps: dict[str, Array], path: Path) -> None:
-    figure = Figure(figsize=(12, 6.6), layout="constrained")
-    top, bottom = figure.subplots(2, 3, height_ratios=[2, 1])
+    figure = Figure(figsize=(12, 6.2), layout="constrained")
+    above, below = figure.subfigures(2, squeeze=False, height_ratios=[7, 3])[:, 0]
+    top, bottom = above.subplots(1, len(portraits)), below.subplots(1, len(maps))
     for plot, (name, picture) in zip(top, portraits.items(), strict=True):
         on_white = 0.6 * picture[..., :1] + 1 - 0.97 * picture[..., -1:]
         common.show(plot, dt.linear_to_srgb(on_white).repeat(3, axis=-1), name)
-    for plot, (name, heights) in zip(bottom, maps.items(), strict=False):
+    for plot, (name, heights) in zip(bottom, maps.items(), strict=True):
         common.show(plot, 0.5 + (heights - heights.mean()).repeat(3, axis=-1) / RELIEF, name)
     figure.savefig(path, dpi=80)
 
@@ -180,26 +193,26 @@ def main(
     rng = np.random.default_rng(seed)
     corners = np.array(list(product([-1, 1], repeat=3))) + rng.normal(0, 0.1, (8, 3))
     directions = [corners, *rng.normal(size=(2, 8, 3))]
-    sets = []
-    for each, lights in zip(directions, [LIGHTS, LIGHTS, TEST_LIGHTS], strict=True):
-        views = views_from(each, lights, pixels)
-        truth = np.asarray(photograph(displaced, fine, texture, views))
-        # Visibility has no gradient, so pixels near the outline are left out.
-        radius = np.hypot(*np.indices(truth.shape[:-1])[1:] - (pixels - 1) / 2)
-        sets.append(Photos(views, truth, radius < 0.4 * pixels))
+    view_sets = list(map(views_from, directions, [LIGHTS, LIGHTS, TEST_LIGHTS], [pixels] * 3))
 
     portrait = views_from(np.array([[0.4, 0.5, 1]]), LIGHTS[:1], 3 * pixels)
     portraits = {"smooth": photograph(displaced, fine, dt.mipmap(0 * heights), portrait)[0]}
-    results, maps = {}, {"true heights": wanted}
-    for name, model in [("bump", bumped), ("displacement", displaced)]:
+    silhouettes = {}
+    for name, model in MODELS.items():
         portraits[name] = photograph(model, fine, texture, portrait)[0]
         cover, smooth = portraits[name][..., -1], portraits["smooth"][..., -1]
-        results[name] = {"silhouette_change": float(abs(cover - smooth).sum() / smooth.sum())}
-        if model is bumped or not quick:  # A quick run is nearly all compiling.
-            found, scores = recover(jax.jit(partial(render, model, ball)), flat, sets, quick)
-            maps[f"recovered through {name}"] = found.levels[0]
-            results[name] |= {"correlation": correlation(found.levels[0], wanted), **scores}
-        print(f"{name:13}", *(f"{key} {value:.4f}" for key, value in results[name].items()))
+        silhouettes[name] = float(abs(cover - smooth).sum() / smooth.sum())
+        print(f"{name} changes {silhouettes[name]:.1%} of the silhouette")
+
+    recoveries, maps = {}, {"true heights": wanted}
+    for fitted, shown in RECOVERIES[: 1 if quick else None]:  # A quick run is mostly compiling.
+        name = f"{fitted} fitted to {shown}"
+        sets = [photos_of(MODELS[shown], fine, texture, views) for views in view_sets]
+        found, scores = recover(jax.jit(partial(render, MODELS[fitted], ball)), flat, sets, quick)
+        maps[name] = found.levels[0]
+        recoveries[name] = {"correlation": correlation(maps[name], wanted), **scores}
+        print(f"{name}:", *(f"{key} {value:.4f}" for key, value in recoveries[name].items()))
+    results = {"silhouette_change": silhouettes, "recovery": recoveries}
     common.write_metrics(out, {"seed": seed, "results": results})
     draw(portraits, maps, out / "figure.png")
 

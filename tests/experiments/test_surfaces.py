@@ -29,9 +29,9 @@ def test_heights_are_recovered_and_only_displacement_moves_the_silhouette(tmp_pa
     v, u = np.indices((48, 80)) / np.array([48, 80])[:, None, None]
     heights = 0.5 + 0.5 * np.sin(6 * np.pi * u) * np.sin(2 * np.pi * v)
     results = results_of(bump_vs_displacement, heights, tmp_path)
-    assert results["bump"]["silhouette_change"] < 1e-4
-    assert results["displacement"]["silhouette_change"] > 0.01
-    assert results["bump"]["correlation"] > 0.98
+    assert results["silhouette_change"]["bump"] < 1e-4
+    assert results["silhouette_change"]["displacement"] > 0.01
+    assert results["recovery"]["bump fitted to displacement"]["correlation"] > 0.98
 
 
 @pytest.mark.slow

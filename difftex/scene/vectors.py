@@ -39,7 +39,8 @@ def per_point(
                 f"{name} has shape {arrays[name].shape}; expected a scalar, [..., 1] or [..., 3]. "
                 "Give grey a channel axis with [..., None], and drop alpha with [..., :3]."
             )
-    channelled = {(*array.shape[:-1], 1) for array in arrays.values() if array.ndim > 1}
+    # Beside single vectors, [1] is a batch of one. Beside a colour, it is a lookup under vmap.
+    channelled = {(*array.shape[:-1], 1) for array in arrays.values() if array.ndim > 1 or colors}
     for name, value in (numbers or {}).items():
         array = _signed(name, value)
         arrays[name] = array if array.shape in channelled else array[..., None]

@@ -137,3 +137,13 @@ def test_wrong_calls_name_the_argument(change, message):
     call = {"normal": np.ones((5, 5, 3)), "lights": DirectionalLight(UP), "view": UP}
     with pytest.raises((TypeError, ValueError), match=message):
         shade(**call | change)
+
+
+def test_a_sampled_roughness_gives_the_same_shape_under_vmap(rng):
+    def lit(normal, roughness):
+        return shade(normal, DirectionalLight([1, 1, 2]), view=[0, 0, 1], roughness=roughness)
+
+    normals, roughness = rng.random((5, 3), np.float32), rng.random((5, 1), np.float32)
+    mapped = jax.vmap(lit)(normals, roughness)
+    assert mapped.shape == (5, 1)
+    assert_close(mapped, lit(normals, roughness[:, 0]))

@@ -92,12 +92,13 @@ def test_the_two_stages_equal_sample_and_footprint(rng):
     assert_close(drawing.maps(texture, sampler, lookups), expected)
 
 
-def test_any_image_becomes_opaque_linear_rgb(tmp_path):
+def test_any_image_becomes_opaque_linear_rgb(tmp_path, capsys):
     pixels = np.zeros((2, 1100, 2), np.uint8)
     pixels[..., 0], pixels[:, :552, 1] = 188, 255
     Image.fromarray(pixels).save(tmp_path / "grey.png")
     image = command._read(tmp_path / "grey.png")
     assert image.shape == (1, 275, 3)
+    assert "as grey and alpha" in capsys.readouterr().err
     assert_close(image[0, [0, -1], 1], np.array([0.5029, command.BACKDROP]), 1e-4)
     Image.fromarray(np.full((1, 1), 0.25, np.float32)).save(tmp_path / "linear.tif")
     assert (command._read(tmp_path / "linear.tif") == 0.25).all()

@@ -53,6 +53,8 @@ def _read(path: Path) -> jax.Array:
     if image.min() < 0 or image.max() > 1:
         warn(f"{path}: clipping its values to [0, 1], the range of a page")
     image, channels = image.clip(0, 1), image.shape[-1]
+    if channels == 2:
+        warn(f"{path}: showing its two channels as grey and alpha")
     color = image[..., [0, 1, 2] if channels > 2 else [0, 0, 0]]
     if not is_linear:
         color = np.asarray(dt.srgb_to_linear(color))

@@ -27,10 +27,13 @@ def as_real(name: str, value: Any) -> Array:
     return array
 
 
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def known(value: Any) -> np.ndarray:
     """The numbers to check in an argument: none, if it is traced."""
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-    return np.ravel([] if traced else np.asarray(value))
+    return np.ravel([] if is_traced(value) else np.asarray(value))
 
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

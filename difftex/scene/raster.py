@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
+from difftex.sampling.arguments import is_traced
 from difftex.scene.camera import Camera, check_camera
 from difftex.scene.mesh import Mesh, check_mesh
 
@@ -29,7 +30,7 @@ def rasterize(mesh: Mesh, camera: Camera) -> Int[Array, "H W"]:
     check_mesh(mesh)
     check_camera(camera)
     inputs = mesh.vertices, mesh.faces, camera
-    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(inputs)):
+    if not is_traced(inputs):
         return jax.device_put(_nearest_faces(*inputs))
     result = jax.ShapeDtypeStruct((camera.height, camera.width), np.int32)
     inputs = jax.lax.stop_gradient(inputs)

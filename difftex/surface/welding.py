@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from difftex.sampling.arguments import is_traced
+
 # Points within a quarter of a cell of each other are always joined, and much beyond one, never.
 POSITION_CELL = 2.0**-18  # Of the mesh's size.
 NORMAL_CELL = 2.0**-7
@@ -23,7 +25,7 @@ class Copies(NamedTuple):
 
 def find_copies(vertices: Array, normals: Array) -> Copies:
     """Runs on the host, also under `jit` and `vmap`, and has no gradient. Normals are unit or 0."""
-    if not any(isinstance(array, jax.core.Tracer) for array in (vertices, normals)):
+    if not is_traced((vertices, normals)):
         return _copies(vertices, normals)
     index: Any = jax.ShapeDtypeStruct(vertices.shape[:1], np.int32)
     inputs = jax.lax.stop_gradient((vertices, normals))

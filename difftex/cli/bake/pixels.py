@@ -53,7 +53,7 @@ class Pixels:
     def grey(self) -> bool:
         return self.color.shape[-1] == 1
 
-    @property
+    @cached_property
     def tint(self) -> float:
         """The gap between a pixel's channels, which only one in a hundred exceeds."""
         return float(np.quantile(np.ptp(self._colors, axis=-1), 0.99))
@@ -68,7 +68,7 @@ class Pixels:
         errors = normalize(quantize(self.color, type)) - self.color
         return abs(errors).max() <= np.ptp(self.color) / 2**13
 
-    @property
+    @cached_property
     def packed(self) -> bool:
         """Whether the channels are separate maps. In a picture, they rise and fall together."""
         if self.grey:

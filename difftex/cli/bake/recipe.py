@@ -128,10 +128,10 @@ def _channels(role: Role, pixels: Pixels) -> str:
         raise ValueError(
             "it has no transparent pixels, so it cannot be a cut-out; use --role albedo"
         )
+    if not alpha:
+        return "l" if pixels.grey and role in ("data", "cut-out") else "rgb"
     # A shader reads an RGBA image's alpha from A, as Unity's does for smoothness, and not from G.
-    one_or_two = role == "data" and pixels.channels == 2 if alpha else role in ("data", "cut-out")
-    is_grey = pixels.grey and one_or_two
-    return ("l" if is_grey else "rgb") + alpha
+    return "la" if role == "data" and pixels.channels == 2 else "rgba"
 
 
 def _format(role: Role, channels: str, pixels: Pixels, is_height: bool, target: Target) -> str:

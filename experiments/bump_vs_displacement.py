@@ -204,10 +204,13 @@ def main(
         silhouettes[name] = float(abs(cover - smooth).sum() / smooth.sum())
         print(f"{name} changes {silhouettes[name]:.1%} of the silhouette")
 
+    @cache
+    def targets(model: Model) -> list[Photos]:
+        return [photos_of(model, fine, texture, views) for views in view_sets]
+
     recoveries, maps = {}, {"true heights": wanted}
     for fitted, shown in RECOVERIES[: 1 if quick else None]:  # A quick run is mostly compiling.
-        name = f"{fitted} fitted to {shown}"
-        sets = [photos_of(MODELS[shown], fine, texture, views) for views in view_sets]
+        name, sets = f"{fitted} fitted to {shown}", targets(MODELS[shown])
         found, scores = recover(jax.jit(partial(render, MODELS[fitted], ball)), flat, sets, quick)
         maps[name] = found.levels[0]
         recoveries[name] = {"correlation": correlation(maps[name], wanted), **scores}

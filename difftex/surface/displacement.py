@@ -147,7 +147,8 @@ def _footprints(uv: Array, faces: Array) -> Array:
 def _spacing(vertices: Array, faces: Array) -> Array:
     """The longer side of a vertex's cell: the mean of its faces' middle edge lengths."""
     edges = _edges(vertices, faces)
-    middle = jnp.sort(dot(edges, unit(edges)), axis=1)[:, 1]
+    lengths = dot(edges, unit(edges))  # Their squares could leave the range of float32.
+    middle = jnp.sort(lengths, axis=1)[:, 1]
     return _at_vertices(middle, jnp.isfinite(edges).all(axis=(1, 2)), faces, len(vertices))[:, 0]
 
 

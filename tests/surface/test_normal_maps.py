@@ -130,6 +130,7 @@ def test_gradients_reach_the_heights_through_the_whole_chain(rng):
         (lambda: surface.height_to_normals(FLAT[..., :1], (1, 0)), "size is"),
         (lambda: surface.normal_mipmap(np.uint8(FLAT)), "Call decode_normals first"),
         (lambda: surface.normal_mipmap(FLAT, FLAT), "roughness has shape"),
+        (lambda: surface.normal_mipmap(FLAT, srgb=True), "unexpected keyword argument 'srgb'"),
         (lambda: surface.encode_normals(normal_mipmap(FLAT, 0.5)), "drop a fourth channel"),
     ],
 )
